@@ -1,0 +1,1 @@
+//! An OCI registry pull-through proxy.
