@@ -1,0 +1,44 @@
+//! What the black-box tests and the benchmarks share: a scripted upstream [`Registry`], [`Image`]s to
+//! put in it, the real binary as a [`Proxy`], and a [`Client`] that pulls as containerd does.
+
+// Each target uses its own part of this module, and a broken fixture should stop it on the spot.
+#![allow(dead_code, unused_imports, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod client;
+pub mod image;
+mod proxy;
+mod registry;
+mod tls;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Answer, Client};
+pub use image::{Content, Image};
+pub use proxy::{Launch, Proxy, layerhaul};
+pub use registry::{Auth, Fault, Injected, Kind, Link, On, Registry, Reply, Seen, Service, Settings};
+pub use tls::{Authority, Identity};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+/// How long a test waits for something that should happen at once, even on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Waits until `holds` is true, and panics with `what` if it never is.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// Awaits `work`, and panics if it takes longer than `limit`.
+#[track_caller]
+pub fn within<T>(limit: Duration, work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    async move {
+        let outcome = tokio::time::timeout(limit, work).await;
+        outcome.unwrap_or_else(|_| panic!("{caller}: not done within {limit:?}"))
+    }
+}
