@@ -3,7 +3,37 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+/// A table of tests: each row calls the async function `$check` with its arguments, under its own name.
+macro_rules! cases {
+    ($check:ident { $($name:ident: $($argument:expr),+;)+ }) => {
+        mod $check {
+            use super::*;
+            $(#[tokio::test] async fn $name() { $check($($argument),+).await })+
+        }
+    };
+}
+
+mod rig;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod client_faults;
+mod commands;
+mod crashes;
+mod damage;
+mod eviction;
+mod fills;
+mod limits;
+mod lists;
+mod operation;
+mod outages;
+mod privacy;
+mod pulls;
+mod quirks;
+mod ranges;
+mod routing;
+mod schedules;
 mod scripted_upstream;
+mod tags;
+mod transfers;
+mod upstreams;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{Answer, Client};
 pub use image::{Content, Image};
-pub use proxy::{Launch, Proxy, layerhaul};
+pub use proxy::{Launch, Proxy, layerhaul, wait_patiently};
 pub use registry::{Auth, Fault, Injected, Kind, Link, On, Registry, Reply, Seen, Service, Settings};
 pub use tls::{Authority, Identity};
 

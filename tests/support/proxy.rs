@@ -28,6 +28,15 @@ fn isolated(program: &str) -> Command {
     command
 }
 
+/// The exit status, unless the process outlasts our patience.
+pub fn wait_patiently(child: &mut Child) -> Option<ExitStatus> {
+    let deadline = Instant::now() + PATIENCE;
+    while child.try_wait().unwrap().is_none() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(2));
+    }
+    child.try_wait().unwrap()
+}
+
 /// A server that has been configured but is not running.
 pub struct Launch {
     dir: TempDir,
@@ -183,14 +192,7 @@ impl Proxy {
 
     /// Waits for the process to exit.
     pub fn wait(&mut self) -> ExitStatus {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            if let Some(status) = self.child.try_wait().unwrap() {
-                return status;
-            }
-            assert!(Instant::now() < deadline, "layerhaul did not exit");
-            thread::sleep(Duration::from_millis(2));
-        }
+        wait_patiently(&mut self.child).expect("layerhaul exits")
     }
 
     /// Shuts it down gracefully.
@@ -215,7 +217,7 @@ impl Proxy {
         self.client = self.launch.client_for(&self.url);
     }
 
-    /// The sum of the series that `selector` matches: `name`, or `name{label="value",…}` with any of its labels.
+    /// The sum of the series that match `name` or `name{label="value",…}`. Labels may be left out.
     pub async fn metric(&self, selector: &str) -> f64 {
         let (name, labels) = split_series(selector);
         let page = self.client.get("/metrics").await;

@@ -88,7 +88,7 @@ pub enum Fault {
     HangUp,
     /// Sends nothing from this offset on until lifted.
     HoldAt(usize),
-    /// Breaks the connection on reaching this offset.
+    /// Breaks the connection on reaching this offset. Of several cuts, the first injected strikes.
     CutAt(usize),
     FlipAt(usize),
     /// Leaves this many bytes off the end, and declares the length that is left.
@@ -120,7 +120,8 @@ impl Fault {
         let has_body = success && seen.method != Method::HEAD;
         match *self {
             Self::HoldAt(offset) => has_body && offset < reply.span().end,
-            Self::CutAt(offset) | Self::FlipAt(offset) => has_body && reply.span().contains(&offset),
+            Self::CutAt(offset) => has_body && reply.span().contains(&offset) && reply.cut_at.is_none(),
+            Self::FlipAt(offset) => has_body && reply.span().contains(&offset),
             Self::Short(_) | Self::Long(_) | Self::Endless | Self::NoLength | Self::Gzip => success,
             _ => true,
         }
@@ -141,13 +142,13 @@ impl Fault {
             }
             Self::Short(missing) => reply.body.truncate(reply.body.len().saturating_sub(*missing)),
             Self::Long(extra) => reply.body = [&reply.body[..], &vec![b' '; *extra]].concat().into(),
-            Self::Endless => (reply.endless, reply.chunked) = (true, true),
+            Self::Endless => *reply = std::mem::take(reply).endless(),
             Self::WebPage => {
                 *reply = Reply::new(200, "<html>Please sign in</html>").with("content-type", "text/html");
             }
             Self::NoLength => reply.chunked = true,
             Self::Gzip => {
-                let mut encoder = GzEncoder::new(Vec::new(), Compression::none());
+                let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
                 encoder.write_all(&reply.body).unwrap();
                 reply.body = encoder.finish().unwrap().into();
                 reply.set("content-encoding", "gzip");

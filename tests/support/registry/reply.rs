@@ -55,6 +55,11 @@ impl Reply {
         self.headers.insert(name, value.parse().unwrap());
     }
 
+    /// Makes the body go on with spaces for ever.
+    pub fn endless(self) -> Self {
+        Self { endless: true, chunked: true, ..self }
+    }
+
     /// Turns a whole body into a 206 for `range`.
     pub fn part(self, range: Range<usize>) -> Self {
         let content_range = format!("bytes {}-{}/{}", range.start, range.end - 1, self.body.len());

@@ -61,6 +61,10 @@ impl Seen {
         self.headers.get(name)?.to_str().ok()
     }
 
+    pub fn host(&self) -> &str {
+        self.header("host").expect("a request names its host")
+    }
+
     pub fn parameter(&self, name: &str) -> Option<&str> {
         self.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
