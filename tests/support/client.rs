@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::image::{Content, MANIFEST_TYPES, digest_like};
 
 /// How many layers containerd fetches at a time.
-const CONCURRENT_LAYERS: usize = 3;
+pub const CONCURRENT_LAYERS: usize = 3;
 
 #[derive(Clone)]
 pub struct Client {
@@ -68,6 +68,10 @@ impl Client {
         if let Some(ns) = &self.ns {
             url.query_pairs_mut().append_pair("ns", ns);
         }
+        self.request_to(method, url)
+    }
+
+    pub fn request_to(&self, method: Method, url: url::Url) -> RequestBuilder {
         let accept = format!("{}, */*", MANIFEST_TYPES.join(", "));
         self.http.request(method, url).header(header::ACCEPT, accept).headers(self.headers.clone())
     }

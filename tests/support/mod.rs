@@ -6,15 +6,18 @@
 
 mod client;
 pub mod image;
+mod login;
+pub mod programs;
 mod proxy;
 mod registry;
 mod tls;
 
 use std::time::{Duration, Instant};
 
-pub use client::{Answer, Client};
+pub use client::{Answer, CONCURRENT_LAYERS, Client};
 pub use image::{Content, Image};
-pub use proxy::{Launch, Proxy, layerhaul, wait_patiently};
+pub use login::{Challenge, Login};
+pub use proxy::{Launch, Proxy, heap_of, layerhaul, wait_patiently};
 pub use registry::{Auth, Fault, Injected, Kind, Link, On, Registry, Reply, Seen, Service, Settings};
 pub use tls::{Authority, Identity};
 
@@ -31,6 +34,12 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
+}
+
+/// The end of a log, to show when a test fails.
+fn last_lines(log: &str) -> String {
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(30)..].join("\n")
 }
 
 /// Awaits `work`, and panics if it takes longer than `limit`.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{Client, Content, PATIENCE};
+use super::{Authority, Client, Content, PATIENCE, last_lines};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_layerhaul");
 const CONFIG: &str = "config.yaml";
@@ -22,7 +22,7 @@ pub fn layerhaul() -> Command {
     isolated(BINARY)
 }
 
-fn isolated(program: &str) -> Command {
+pub(super) fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).stdin(Stdio::null());
     command
@@ -50,6 +50,13 @@ impl Launch {
     pub fn new(config: &str) -> Self {
         let dir = TempDir::with_prefix("layerhaul-").unwrap();
         Self { dir, prefix: Vec::new(), args: Vec::new(), env: Vec::new(), ca: None }.file(CONFIG, config)
+    }
+
+    /// A server on TLS, with a certificate from `authority` in `tls.crt` and `tls.key`.
+    pub fn with_tls(config: &str, authority: &Authority) -> Self {
+        let identity = authority.issue("layerhaul");
+        let launch = Self::new(&format!("{config}\ntls: {{certFile: tls.crt, keyFile: tls.key}}\n"));
+        launch.file("tls.crt", identity.cert).file("tls.key", identity.key).trusting(&authority.pem())
     }
 
     /// Adds a file beside the configuration.
@@ -237,10 +244,15 @@ impl Proxy {
 
     /// Resident memory that no file backs, in bytes.
     pub fn heap(&self) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-        field.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+        heap_of(self.pid())
     }
+}
+
+/// A process's resident memory that no file backs, in bytes.
+pub fn heap_of(pid: u32) -> usize {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    field.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
 }
 
 fn split_series(series: &str) -> (&str, Vec<&str>) {
@@ -263,9 +275,7 @@ impl Drop for Proxy {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            eprintln!("layerhaul's log ends:\n{}", lines[lines.len().saturating_sub(30)..].join("\n"));
+            eprintln!("layerhaul's log ends:\n{}", last_lines(&self.log()));
         }
     }
 }

@@ -1,0 +1,16 @@
+//! Real clients pull through layerhaul from a real registry.
+//!
+//! These tests need root and the programs that `.ci/run` installs:
+//! `cargo test --test clients -- --ignored`.
+
+// The helpers belong to the tests, and should stop them on the spot too.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod artifacts;
+mod images;
+mod logins;
+mod private;
+mod rig;

@@ -1,0 +1,9 @@
+//! Programs other than layerhaul: real clients, a real registry, and the peers of the benchmarks.
+
+mod daemon;
+mod docker_registry;
+mod shell;
+
+pub use daemon::{Daemon, free_address};
+pub use docker_registry::DockerRegistry;
+pub use shell::Shell;
