@@ -1,0 +1,188 @@
+//! Every case, with its targets.
+
+use std::time::Duration;
+
+use crate::cold::Cold;
+use crate::hits::{Credentials, Hits, Object};
+use crate::measure::Measure::{self, Cpu, Fetched, FirstByte, Heap, Requests, Throughput, Time};
+use crate::measure::Target::{self, AsCostly, AsFast, AtMost, Beside};
+use crate::server::Contender::{self, Anonymous, Direct, DockerRegistry, Nginx};
+use crate::support::{KIB, Link, MIB};
+
+const SMALL_BLOB: Object = Object::Blob(8 * KIB);
+const LARGE_BLOB: Object = Object::Blob(32 * MIB);
+const SMALL_HEAP: (Measure, Target) = (Heap, AtMost((64 * MIB) as f64));
+const ONE_DOWNLOAD: (Measure, Target) = (Fetched, AtMost(1.02));
+
+pub struct Case {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub work: Work,
+    pub peers: &'static [Contender],
+    pub targets: Vec<(Measure, Target)>,
+}
+
+pub enum Work {
+    Hits(Hits),
+    Cold(Cold),
+    Start { blobs: usize },
+}
+
+pub fn all() -> Vec<Case> {
+    let groups = [hits(), cold_pulls(), other_links(), tls_hits(), authenticated_hits(), vec![start()]];
+    groups.into_iter().flatten().collect()
+}
+
+fn hits() -> Vec<Case> {
+    let case = |name, description, object, targets: &[_]| Case {
+        name,
+        description,
+        work: Work::Hits(Hits::of(object)),
+        peers: &[Nginx, DockerRegistry],
+        targets: [targets, &[SMALL_HEAP]].concat(),
+    };
+    let small = [(Requests, AsFast(1.6, Nginx))];
+    let large = [(Throughput, AsFast(1.0, Nginx)), (Cpu, AsCostly(1.25, Nginx))];
+    vec![
+        case("hit-tag", "warm tag", Object::Tag, &small),
+        case("hit-manifest", "warm manifest by digest", Object::Manifest, &small),
+        case("hit-small", "warm 8 KiB blob", SMALL_BLOB, &small),
+        case("hit-large", "warm 32 MiB blob", LARGE_BLOB, &large),
+    ]
+}
+
+fn cold_pulls() -> Vec<Case> {
+    let case = |name, description, cold, targets: &[_]| Case {
+        name,
+        description,
+        work: Work::Cold(cold),
+        peers: &[Nginx, DockerRegistry],
+        targets: [targets, &[SMALL_HEAP]].concat(),
+    };
+    let shaped = link(50, 25, 125);
+    vec![
+        case(
+            "cold-large",
+            "layers of 30, 200, 12 and 2 MiB, shaped",
+            Cold::pull(&mebibytes(&[30, 200, 12, 2]), shaped),
+            &[(Time, AsFast(3.0, Nginx)), ONE_DOWNLOAD],
+        ),
+        case(
+            "cold-small",
+            "layers of 3 MiB and 19 × 200 KiB, shaped",
+            Cold::pull(&[&[3 * MIB][..], &[200 * KIB; 19]].concat(), shaped),
+            &[(Time, AsFast(1.4, Nginx))],
+        ),
+        case(
+            "cold-crowd",
+            "32 clients on one 64 MiB layer, shaped",
+            Cold::crowd(32, 64 * MIB, shaped),
+            &[(Time, AsFast(2.5, Nginx)), (FirstByte, AtMost(0.4)), ONE_DOWNLOAD],
+        ),
+        case(
+            "cold-unshaped",
+            "one layer of 1 GiB, unshaped",
+            Cold::pull(&[1024 * MIB], Link::default()),
+            &[(Time, AsCostly(1.5, Nginx))],
+        ),
+    ]
+}
+
+/// These show whether the download strategy adapts, or merely fits the cases above.
+fn other_links() -> Vec<Case> {
+    let case = |name, description, cold, target| Case {
+        name,
+        description,
+        work: Work::Cold(cold),
+        peers: &[Direct],
+        targets: vec![(Time, target), ONE_DOWNLOAD, SMALL_HEAP],
+    };
+    vec![
+        case(
+            "link-full",
+            "layers of 10, 70, 4 and 1 MiB; 50 ms, 50 MiB/s that one connection fills",
+            Cold::pull(&mebibytes(&[10, 70, 4, 1]), link(50, 50, 50)),
+            AsFast(1.0, Direct),
+        ),
+        case(
+            "link-narrow",
+            "one layer of 16 MiB; 20 ms, 10 MiB/s that one connection fills",
+            Cold::pull(&[16 * MIB], link(20, 10, 10)),
+            Beside(Direct),
+        ),
+        case(
+            "link-far",
+            "layers of 20, 3 and 1 MiB; 150 ms, 8 MiB/s a connection, 60 in all",
+            Cold::pull(&mebibytes(&[20, 3, 1]), link(150, 8, 60)),
+            Beside(Direct),
+        ),
+        case(
+            "link-near",
+            "twelve layers of 24 MiB; 5 ms, 100 MiB/s a connection, 500 in all",
+            Cold::pull(&[24 * MIB; 12], link(5, 100, 500)),
+            Beside(Direct),
+        ),
+        case(
+            "link-cdn",
+            "layers of 28, 50, 8 and 5 × 1 MiB, shaped, behind a token and a redirect",
+            Cold {
+                like_docker_hub: true,
+                ..Cold::pull(&mebibytes(&[28, 50, 8, 1, 1, 1, 1, 1]), link(50, 25, 125))
+            },
+            Beside(Direct),
+        ),
+    ]
+}
+
+fn tls_hits() -> Vec<Case> {
+    let case = |name, description, object, measure| Case {
+        name,
+        description,
+        work: Work::Hits(Hits { tls: true, ..Hits::of(object) }),
+        peers: &[Nginx],
+        targets: vec![(measure, AsFast(1.0, Nginx)), SMALL_HEAP],
+    };
+    vec![
+        case("tls-small", "warm 8 KiB blob over TLS", SMALL_BLOB, Requests),
+        case("tls-large", "warm 32 MiB blob over TLS", LARGE_BLOB, Throughput),
+    ]
+}
+
+fn authenticated_hits() -> Vec<Case> {
+    let case = |name, description, credentials| Case {
+        name,
+        description,
+        work: Work::Hits(Hits { credentials: Some(credentials), ..Hits::of(Object::Manifest) }),
+        peers: &[Anonymous],
+        targets: vec![(Requests, AsFast(0.8, Anonymous)), SMALL_HEAP],
+    };
+    vec![
+        case("auth-token", "warm manifest, with a local user's token", Credentials::LocalToken),
+        case("auth-password", "warm manifest, with a local user's password", Credentials::LocalPassword),
+        case("auth-secret", "warm private manifest, with a pull secret's token", Credentials::PullSecret),
+    ]
+}
+
+fn start() -> Case {
+    Case {
+        name: "start",
+        description: "from starting to the first hit, with 100,000 blobs held",
+        work: Work::Start { blobs: 100_000 },
+        peers: &[],
+        targets: vec![(Time, AtMost(1.0)), (Heap, AtMost((128 * MIB) as f64))],
+    }
+}
+
+/// Rates are in MiB/s. A new connection costs two more round trips, as TCP and TLS do.
+fn link(delay_ms: u64, connection_rate: usize, total_rate: usize) -> Link {
+    Link {
+        request_delay: Duration::from_millis(delay_ms),
+        connection_delay: Duration::from_millis(2 * delay_ms),
+        connection_rate: Some(connection_rate * MIB),
+        total_rate: Some(total_rate * MIB),
+    }
+}
+
+fn mebibytes(sizes: &[usize]) -> Vec<usize> {
+    sizes.iter().map(|size| size * MIB).collect()
+}

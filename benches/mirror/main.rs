@@ -1,0 +1,123 @@
+//! Measures layerhaul beside nginx and docker-registry, and prints a Markdown table.
+//!
+//! It needs Linux, two cores, and `nginx`, `docker-registry`, `wrk` and `taskset` on the path.
+//! `cargo bench --bench mirror -- --help` shows how to run a part of it.
+
+// A broken measurement should stop the run on the spot.
+#![allow(clippy::expect_used, clippy::unwrap_used)]
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod cases;
+mod cold;
+mod hits;
+mod measure;
+mod nginx;
+mod report;
+mod server;
+mod start;
+mod usage;
+
+use clap::Parser;
+
+use cases::{Case, Work};
+use measure::Sample;
+use report::Outcome;
+use server::Contender;
+
+#[derive(Parser)]
+struct Options {
+    /// Run only the cases whose names contain one of these
+    filters: Vec<String>,
+    /// How many times each contender runs each case
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// How long wrk runs each time
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+    /// Leave these peers out
+    #[arg(long, value_name = "PEER", value_delimiter = ',')]
+    without: Vec<Contender>,
+    /// Run layerhaul without any peer
+    #[arg(long)]
+    alone: bool,
+    /// Describe the cases instead of running them
+    #[arg(long)]
+    list: bool,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Options {
+    fn selects(&self, case: &Case) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| case.name.contains(filter))
+    }
+
+    fn contenders(&self, case: &Case, round: u32) -> Vec<Contender> {
+        // docker-registry is the base of no target, and would take most of the time.
+        let is_due = |peer| peer != Contender::DockerRegistry || round == 0;
+        let peers = case.peers.iter().copied();
+        let peers = peers.filter(|&peer| is_due(peer) && !self.alone && !self.without.contains(&peer));
+        let mut contenders: Vec<_> = peers.chain([Contender::Layerhaul]).collect();
+        // Nobody always runs in the wake of the same other.
+        if round % 2 == 1 {
+            contenders.reverse();
+        }
+        contenders
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let options = Options::parse();
+    let mut outcomes = Vec::new();
+    for case in cases::all().into_iter().filter(|case| options.selects(case)) {
+        if options.list {
+            println!("{:18}{}", case.name, case.description);
+        } else {
+            outcomes.push(run(case, &options).await);
+        }
+    }
+    if !options.list {
+        assert!(!outcomes.is_empty(), "no case matches; see --list");
+        report::print(&outcomes);
+    }
+}
+
+async fn run(case: Case, options: &Options) -> Outcome {
+    let samples = match &case.work {
+        Work::Hits(hits) => {
+            let bench = hits.prepare(options.seconds);
+            interleave(&case, options, async |contender| bench.sample(contender).await).await
+        }
+        Work::Cold(cold) => {
+            let bench = cold.prepare();
+            interleave(&case, options, async |contender| bench.sample(contender).await).await
+        }
+        Work::Start { blobs } => {
+            let mut bench = start::Bench::holding(*blobs).await;
+            interleave(&case, options, async |_| bench.sample().await).await
+        }
+    };
+    Outcome { case, samples }
+}
+
+/// Lets the contenders take turns, so that a drift in the machine's speed touches all alike.
+async fn interleave(
+    case: &Case,
+    options: &Options,
+    mut measure: impl AsyncFnMut(Contender) -> Sample,
+) -> Vec<(Contender, Sample)> {
+    let mut samples = Vec::new();
+    for round in 0..options.rounds {
+        for contender in options.contenders(case, round) {
+            let sample = measure(contender).await;
+            let readings: Vec<_> = sample.iter().map(|(measure, &value)| measure.format(value)).collect();
+            eprintln!("{:18}{contender:17}{}", case.name, readings.join(", "));
+            samples.push((contender, sample));
+        }
+    }
+    samples
+}
