@@ -1,1 +1,32 @@
-//! An OCI registry pull-through proxy.
+//! An OCI registry pull-through proxy. `docs/architecture.md` maps the modules.
+//!
+//! The library exists for the `layerhaul` binary and its tests; it is not a stable interface.
+
+// Each group uses only the groups after it.
+pub mod cli;
+
+pub mod server;
+
+pub mod access;
+
+pub mod cache;
+
+pub mod catalog;
+pub mod store;
+pub mod upstream;
+
+pub mod config;
+
+pub mod mapping;
+pub mod metrics;
+
+pub mod clock;
+pub mod oci;
+pub mod task;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 1000, ..Config::default() }
+}

@@ -1,0 +1,163 @@
+//! Blobs: held, being filled, or about to be.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt};
+use http::HeaderMap;
+use tokio::time::timeout;
+
+use super::content::{Chunk, Content, HOLDBACK};
+use super::fill::Fill;
+use super::gate::{Pull, Puller, Subject, Way};
+use super::links::Obtained;
+use super::memory::HeldBlob;
+use super::{CacheError, Result, Target};
+use crate::clock::Moment;
+use crate::metrics::Outcome;
+use crate::oci::{ByteRange, Digest, content_headers};
+use crate::store::{BlobFile, FileSpan};
+use crate::task::{Flight, blocking};
+
+/// Most files are hashed within this, and a damaged one is then fetched again with no client noticing.
+const CHECK_PATIENCE: Duration = Duration::from_millis(200);
+
+/// What a client wants of a blob.
+#[derive(Clone, Copy, Debug)]
+pub enum Reading {
+    Head,
+    Whole,
+    Part(ByteRange),
+}
+
+pub struct Blob {
+    pub headers: HeaderMap,
+    /// `None` while an upstream that gives no length is still sending.
+    pub size: Option<u64>,
+    pub outcome: Outcome,
+    source: Source,
+}
+
+enum Source {
+    Nothing,
+    Memory(bytes::Bytes),
+    /// With its check, if that is still running.
+    File(Arc<BlobFile>, Option<Flight<Result<bool>>>),
+    Fill(Arc<Fill>),
+}
+
+impl Blob {
+    /// `range` must be within the size. Without one, everything is read.
+    pub fn read(self, range: Option<Range<u64>>) -> (HeaderMap, Content) {
+        let range = range.unwrap_or(0..self.size.unwrap_or(u64::MAX));
+        let content = match self.source {
+            Source::Nothing => Content::default(),
+            Source::Memory(bytes) if range.end - range.start == bytes.len() as u64 => bytes.into(),
+            Source::Memory(bytes) => bytes.slice(range.start as usize..range.end as usize).into(),
+            Source::File(file, Some(check)) if Some(range.end) == self.size => {
+                let mut last = FileSpan { file, range };
+                let first = last.split_to(last.len().saturating_sub(HOLDBACK as usize));
+                let damaged = || CacheError::Storage("the file is damaged, and will be fetched again".into());
+                let rest =
+                    check.map(move |is_sound| is_sound?.then_some(Chunk::File(last)).ok_or_else(damaged));
+                Content {
+                    first: Some(Chunk::File(first)),
+                    rest: Some(rest.into_stream().boxed()),
+                    ..Content::default()
+                }
+            }
+            Source::File(file, _) => Chunk::File(FileSpan { file, range }).into(),
+            Source::Fill(fill) => Content { rest: Some(fill.read(range)), ..Content::default() },
+        };
+        (self.headers, content)
+    }
+
+    fn missed(digest: &Digest, size: Option<u64>, source: Source) -> Self {
+        Self { headers: content_headers(digest, None, size), size, outcome: Outcome::Miss, source }
+    }
+}
+
+impl Target {
+    pub async fn blob(self: &Arc<Self>, digest: &Digest, reading: Reading, puller: &Puller) -> Result<Blob> {
+        let find = |pull: Pull| async move {
+            if let Some(held) = self.core.held_blob(&self.repo, digest).await? {
+                pull.confirm(|| Subject::Blob(*digest)).await?;
+                if let Some(blob) = pull.open(&held, reading).await? {
+                    return Ok(blob);
+                }
+            }
+            Box::pin(pull.miss_guarded(digest, reading)).await
+        };
+        self.enter(puller, find).await
+    }
+}
+
+impl Pull {
+    /// `None` if the file turns out to be damaged or gone.
+    async fn open(&self, held: &HeldBlob, reading: Reading) -> Result<Option<Blob>> {
+        let source = match &held.bytes {
+            Some(bytes) => Some(Source::Memory(bytes.clone())),
+            None => Box::pin(self.open_file(held, reading)).await?,
+        };
+        held.entry.touch(Moment::now());
+        let size = Some(held.entry.size);
+        Ok(source.map(|source| Blob { headers: held.headers.clone(), size, outcome: Outcome::Hit, source }))
+    }
+
+    async fn open_file(&self, held: &HeldBlob, reading: Reading) -> Result<Option<Source>> {
+        let (core, entry) = (&self.target.core, &held.entry);
+        let mut file = core.store.try_open_file(entry);
+        if file.is_none() {
+            let (store, entry) = (Arc::clone(&core.store), Arc::clone(entry));
+            file = blocking(move || store.open_file(&entry)).await?;
+        }
+        let Some(file) = file.map(Arc::new) else { return Ok(None) };
+        if entry.is_verified() || matches!(reading, Reading::Head) {
+            return Ok(Some(Source::File(file, None)));
+        }
+        let check = core.check_file(entry);
+        Ok(match timeout(CHECK_PATIENCE, check.clone()).await {
+            Ok(is_sound) => is_sound?.then_some(Source::File(file, None)),
+            Err(_) => Some(Source::File(file, Some(check))),
+        })
+    }
+
+    async fn miss_guarded(&self, digest: &Digest, reading: Reading) -> Result<Blob> {
+        let subject = || Subject::Blob(*digest);
+        // An anonymous request is its own question to the upstream.
+        if matches!(self.way, Way::Public) && self.is_untried() && self.target.repo.witness.lock().is_none() {
+            let blob = self.miss(digest, reading).await?;
+            return self.confirm(subject).await.map(|()| blob);
+        }
+        self.confirm(subject).await?;
+        self.miss(digest, reading).await
+    }
+
+    async fn miss(&self, digest: &Digest, reading: Reading) -> Result<Blob> {
+        match reading {
+            Reading::Head => {
+                if let Some(size) = self.probe(digest).await? {
+                    return Ok(Blob::missed(digest, Some(size), Source::Nothing));
+                }
+            }
+            Reading::Whole | Reading::Part(ByteRange::From(_)) => self.read_ahead_of(digest),
+            Reading::Part(_) => {}
+        }
+        loop {
+            let fill = match self.obtain(digest).await? {
+                Obtained::Filling(fill) => fill,
+                Obtained::Held(held) => match self.open(&held, reading).await? {
+                    Some(blob) => return Ok(Blob { outcome: Outcome::Miss, ..blob }),
+                    None => continue,
+                },
+            };
+            let can_do_without_size = matches!(reading, Reading::Whole | Reading::Part(ByteRange::From(0)));
+            // What would be held back whole may as well fail with a status.
+            if fill.size().map_or(!can_do_without_size, |size| size <= HOLDBACK) {
+                fill.ended().await?;
+            }
+            return Ok(Blob::missed(digest, fill.size(), Source::Fill(fill)));
+        }
+    }
+}

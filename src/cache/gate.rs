@@ -1,0 +1,288 @@
+//! Who may read what: the ways into a repository, and the upstream's word on each.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::repo::{RepoId, Standing};
+use super::{Result, Target};
+use crate::clock::Moment;
+use crate::config::Credentials;
+use crate::oci::{Digest, Reference};
+use crate::task::{Flight, Flights};
+use crate::upstream::{self, Identity, Route, UpstreamError, Via};
+
+/// Short, so that a repository that has just been published is soon seen.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(3);
+const ASKING_PAUSE: Duration = Duration::from_secs(1);
+/// How long a login's grant stands while the upstream is down.
+const GRANT_LIFETIME: Duration = Duration::from_hours(24);
+const GRANT_LIMIT: u64 = 50_000;
+
+/// A client that this proxy's own rules allow to pull.
+#[derive(Clone, Debug, Default)]
+pub struct Puller {
+    /// May read whatever the operator's credentials can.
+    pub is_trusted: bool,
+    /// Its own login, if that may be shown to the upstream.
+    pub login: Option<Credentials>,
+}
+
+#[derive(Clone)]
+pub(super) enum Way {
+    Trusted,
+    Public,
+    Own(Credentials, Arc<Standing>),
+}
+
+/// What a client wants, and so what the upstream can be asked about.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Subject {
+    Manifest(Reference),
+    Blob(Digest),
+    Repository,
+}
+
+/// One way into one repository.
+#[derive(Clone)]
+pub(super) struct Pull {
+    pub target: Arc<Target>,
+    pub way: Way,
+}
+
+pub(super) struct State {
+    grants: moka::sync::Cache<(RepoId, Credentials), Arc<Standing>>,
+    questions: Flights<(RepoId, Identity, Subject), upstream::Result<()>>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        let grants = moka::sync::Cache::builder().max_capacity(GRANT_LIMIT).time_to_idle(GRANT_LIFETIME);
+        Self { grants: grants.build(), questions: Flights::default() }
+    }
+}
+
+impl Target {
+    /// Tries each way that is open to `puller` until one is not refused.
+    pub(super) async fn enter<T, F: Future<Output = Result<T>>>(
+        self: &Arc<Self>,
+        puller: &Puller,
+        work: impl Fn(Pull) -> F,
+    ) -> Result<T> {
+        let own = || {
+            let login = puller.login.clone()?;
+            Some(Way::Own(login.clone(), self.core.gate.grants.get_with((self.repo.id, login), Arc::default)))
+        };
+        let is_trusted = puller.is_trusted || self.is_shared;
+        let is_own_first = !is_trusted && self.repo.public.refused_at().is_some();
+        for is_own in [is_own_first, !is_own_first] {
+            let common = || Some(if is_trusted { Way::Trusted } else { Way::Public });
+            let Some(way) = (if is_own { own() } else { common() }) else { continue };
+            match work(Pull { target: Arc::clone(self), way }).await {
+                Err(error) if error.is_refusal() => {}
+                result => return result,
+            }
+        }
+        Err(UpstreamError::Refused.into())
+    }
+
+    pub async fn is_readable_by(self: &Arc<Self>, puller: &Puller) -> bool {
+        self.enter(puller, |pull| async move { pull.confirm(|| Subject::Repository).await }).await.is_ok()
+    }
+}
+
+impl Pull {
+    /// For content. The operator's credentials serve public pulls too, since they raise rate limits.
+    pub fn route(&self) -> Route {
+        match &self.way {
+            Way::Trusted | Way::Public if self.target.has_secrets => self.route_as(Identity::Configured),
+            _ => self.own_route(),
+        }
+    }
+
+    /// With no more rights than the client has.
+    pub fn own_route(&self) -> Route {
+        self.route_as(match &self.way {
+            Way::Trusted if self.target.has_secrets => Identity::Configured,
+            Way::Trusted | Way::Public => Identity::Anonymous,
+            Way::Own(login, _) => Identity::Client(login.clone()),
+        })
+    }
+
+    pub fn route_as(&self, identity: Identity) -> Route {
+        let repository = self.target.name().repository().clone();
+        Route { upstream: Arc::clone(&self.target.upstream), repository, identity }
+    }
+
+    fn standing(&self) -> Option<&Standing> {
+        match &self.way {
+            Way::Trusted => None,
+            Way::Public => Some(&self.target.repo.public),
+            Way::Own(_, standing) => Some(standing),
+        }
+    }
+
+    /// Whether the upstream has never said if this way is open.
+    pub fn is_untried(&self) -> bool {
+        self.standing().is_some_and(|it| it.granted_at().or(it.refused_at()).is_none())
+    }
+
+    /// Spares the upstream a question that it has just answered with no.
+    pub fn unless_just_refused(&self) -> Result<()> {
+        let memory = REFUSAL_MEMORY.min(self.target.config.cache.access_ttl);
+        match self.standing().and_then(Standing::refused_at) {
+            Some(at) if at.elapsed() < memory => Err(UpstreamError::Refused.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Succeeds only if this way is open. Nothing is served without it, and a recent yes costs no wait.
+    pub async fn confirm(&self, subject: impl Fn() -> Subject) -> Result<()> {
+        let Some(standing) = self.standing() else { return Ok(()) };
+        let (now, settings) = (Moment::now(), &self.target.config.cache);
+        let granted = standing.granted_at().or_else(|| self.blobs_granted_at(&subject()));
+        if let Some(age) = granted.map(|at| now.since(at)) {
+            if age < settings.refresh_access_after() {
+                return Ok(());
+            }
+            if age < settings.access_ttl {
+                if now.since(standing.refreshed.get()) > ASKING_PAUSE && !self.target.config.offline {
+                    standing.refreshed.advance(now);
+                    drop(self.ask(subject()));
+                }
+                return Ok(());
+            }
+            let is_down = self.target.config.offline || now.since(standing.unanswered.get()) < ASKING_PAUSE;
+            if is_down && self.outlasts_outage(age) {
+                return Ok(());
+            }
+        }
+        Box::pin(self.confirm_with_upstream(standing, subject())).await
+    }
+
+    async fn confirm_with_upstream(&self, standing: &Standing, subject: Subject) -> Result<()> {
+        self.unless_just_refused()?;
+        let (repo, witness) = (&self.target.repo, *self.target.repo.witness.lock());
+        let granted = || standing.granted_at().or_else(|| self.blobs_granted_at(&subject));
+        let about = match &subject {
+            Subject::Manifest(reference) => Some(reference.clone()),
+            Subject::Blob(digest) => Some(Reference::Digest(witness.unwrap_or(*digest))),
+            Subject::Repository => witness.map(Reference::Digest),
+        };
+        let answer = match about.filter(|_| granted().or(standing.refused_at()).is_some()) {
+            Some(about) => self.own_route().briefly(&about, || self.ask(subject.clone())).await,
+            None => self.ask(subject.clone()).await,
+        };
+        let outage = match answer {
+            Err(error) if error.is_outage() => error,
+            answer => return Ok(answer?),
+        };
+        standing.unanswered.advance(Moment::now());
+        match (granted(), &self.way) {
+            (Some(at), _) if self.outlasts_outage(at.elapsed()) => Ok(()),
+            _ if standing.refused_at().is_some() => Err(UpstreamError::Refused.into()),
+            (None, Way::Public) if repo.is_on_anonymous_mirror.load(Relaxed) => {
+                standing.granted.advance(Moment::LONG_AGO);
+                repo.save(&self.target.core.catalog).await;
+                Ok(())
+            }
+            _ => Err(outage.into()),
+        }
+    }
+
+    fn blobs_granted_at(&self, subject: &Subject) -> Option<Moment> {
+        self.target
+            .repo
+            .blobs_granted_at()
+            .filter(|_| matches!((&self.way, subject), (Way::Public, Subject::Blob(_))))
+    }
+
+    fn outlasts_outage(&self, age: Duration) -> bool {
+        matches!(self.way, Way::Public) || age < GRANT_LIFETIME
+    }
+
+    fn ask(&self, subject: Subject) -> Flight<upstream::Result<()>> {
+        let (pull, route) = (self.clone(), self.own_route());
+        let key = (self.target.repo.id, route.identity.clone(), subject.clone());
+        self.target.core.gate.questions.join(key, || async move {
+            let witness = pull.target.repo.witness.lock().map(Reference::Digest);
+            let about =
+                if let Subject::Manifest(reference) = &subject { Some(reference.clone()) } else { witness };
+            let answer = match &about {
+                Some(about) => pull.resolve(&route, about).await.map(drop),
+                None => Err(UpstreamError::NotFound),
+            };
+            match (answer, subject) {
+                (Err(UpstreamError::NotFound), Subject::Blob(digest)) => {
+                    pull.ask_about_blob(&route, &digest).await
+                }
+                (Ok(()), Subject::Manifest(Reference::Digest(digest))) => {
+                    *pull.target.repo.witness.lock() = Some(digest);
+                    Ok(())
+                }
+                (answer, _) => answer,
+            }
+        })
+    }
+
+    async fn ask_about_blob(&self, route: &Route, digest: &Digest) -> upstream::Result<()> {
+        let (repo, date) = (&self.target.repo, route.evidence_date());
+        match route.probe(digest).await {
+            Ok((_, Via::Origin)) if route.identity == Identity::Anonymous => {
+                drop(repo.blobs_granted.advance(date))
+            }
+            Ok((_, Via::Origin)) => {}
+            Ok((_, Via::AnonymousMirror)) => {
+                repo.is_on_anonymous_mirror.store(true, Relaxed);
+                return Err(UpstreamError::Unavailable("only a mirror of the upstream answers".into()));
+            }
+            Err(UpstreamError::Refused) if route.identity == Identity::Anonymous => {
+                repo.presume_private();
+                repo.save_change(&self.target.core.catalog).await;
+                return Err(UpstreamError::Refused);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    pub async fn resolve(&self, route: &Route, reference: &Reference) -> upstream::Result<Option<Digest>> {
+        let resolve = async { Ok((route.resolve(reference).await?, Via::Origin)) };
+        Ok(self.learn_from(route, resolve).await?.0)
+    }
+
+    /// Runs a request for a manifest, and takes its answer as the upstream's word on the route's identity.
+    pub async fn learn_from<T>(
+        &self,
+        route: &Route,
+        request: impl Future<Output = upstream::Result<(T, Via)>>,
+    ) -> upstream::Result<(T, Via)> {
+        let (repo, asked, date) = (&self.target.repo, Moment::now(), route.evidence_date());
+        let standing = match &route.identity {
+            Identity::Anonymous => Some(&repo.public),
+            Identity::Client(_) => self.standing(),
+            Identity::Configured => None,
+        };
+        let answer = request.await;
+        match (&answer, standing) {
+            (Ok((_, Via::AnonymousMirror)), _) => repo.is_on_anonymous_mirror.store(true, Relaxed),
+            (Ok(_), Some(standing)) => drop(standing.granted.advance(date)),
+            (Err(UpstreamError::Refused), Some(standing)) => drop(standing.refused.advance(asked)),
+            _ => {}
+        }
+        repo.save_change(&self.target.core.catalog).await;
+        answer
+    }
+
+    /// Takes note that a blob was served on `route`, as of `date`.
+    pub fn learn_from_blob(&self, route: &Route, via: Via, date: Moment) {
+        let repo = &self.target.repo;
+        match via {
+            Via::AnonymousMirror => repo.is_on_anonymous_mirror.store(true, Relaxed),
+            Via::Origin if route.identity == Identity::Anonymous && repo.witness.lock().is_none() => {
+                repo.blobs_granted.advance(date);
+            }
+            Via::Origin => {}
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Manifests: held, or fetched once.
+
+use std::sync::Arc;
+
+use super::gate::{Pull, Puller, Subject};
+use super::memory::{HeldManifest, HeldTag};
+use super::repo::RepoId;
+use super::{Result, Target};
+use crate::clock::{Latest, Moment};
+use crate::metrics::Outcome;
+use crate::oci::{Digest, Reference};
+use crate::task::{Flight, Flights};
+use crate::upstream::{self, Identity, UpstreamError, Via};
+
+pub(super) type Answer = (Arc<HeldManifest>, Outcome);
+pub(super) type Fetches = Flights<(RepoId, Identity, Reference), upstream::Result<Answer>>;
+
+impl Target {
+    pub async fn manifest(self: &Arc<Self>, reference: &Reference, puller: &Puller) -> Result<Answer> {
+        let find = |pull: Pull| async move {
+            match reference {
+                Reference::Tag(tag) => pull.by_tag(tag).await,
+                Reference::Digest(digest) => pull.by_digest(digest).await,
+            }
+        };
+        let answer = self.enter(puller, find).await?;
+        self.note_use(&answer.0);
+        Ok(answer)
+    }
+}
+
+impl Pull {
+    async fn by_digest(&self, digest: &Digest) -> Result<Answer> {
+        let reference = || Reference::Digest(*digest);
+        let Some(held) = self.target.core.held_manifest(&self.target.repo, digest).await? else {
+            return Box::pin(self.fetch_guarded(reference())).await;
+        };
+        self.confirm(|| Subject::Manifest(reference())).await?;
+        Ok((held, Outcome::Hit))
+    }
+
+    /// Lets `work` ask the upstream, and gives its answer only if this way is open.
+    pub(super) async fn guarded<T>(
+        &self,
+        about: &Reference,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let subject = || Subject::Manifest(about.clone());
+        self.unless_just_refused()?;
+        // With the operator's credentials, even a 404 would say something about a private repository.
+        if self.route().identity == Identity::Configured {
+            self.confirm(subject).await?;
+        }
+        let answer = work.await?;
+        self.confirm(subject).await?;
+        Ok(answer)
+    }
+
+    pub(super) async fn fetch_guarded(&self, reference: Reference) -> Result<Answer> {
+        self.guarded(&reference, async { Ok(self.fetch(reference.clone()).await?) }).await
+    }
+
+    pub(super) fn fetch(&self, reference: Reference) -> Flight<upstream::Result<Answer>> {
+        let (pull, key) = (self.clone(), (self.target.repo.id, self.route().identity, reference.clone()));
+        self.target.core.manifest_fetches.join(key, || async move { pull.download(&reference).await })
+    }
+
+    async fn download(&self, reference: &Reference) -> upstream::Result<Answer> {
+        let (core, repo, route, asked) = (&self.target.core, &self.target.repo, self.route(), Moment::now());
+        // Another fetch may have ended since the caller looked.
+        if let Reference::Digest(digest) = reference
+            && let Some(held) = core.memory.manifest(repo.id, digest)
+        {
+            return Ok((held, Outcome::Miss));
+        }
+        let anonymously = async {
+            let is_needed = route.identity == Identity::Configured;
+            if is_needed {
+                self.resolve(&self.route_as(Identity::Anonymous), reference).await.err()
+            } else {
+                None
+            }
+        };
+        let (fetched, hidden) = tokio::join!(self.learn_from(&route, route.manifest(reference)), anonymously);
+        let (fetched, via) = fetched?;
+        if route.identity != Identity::Anonymous && via == Via::Origin {
+            repo.presume_private();
+            // Some registries hide a private repository behind 404.
+            if matches!(hidden, Some(UpstreamError::NotFound)) {
+                repo.public.refused.advance(Moment::now());
+            }
+        }
+        let held = core.add_manifest(repo, fetched.manifest).await;
+        let Reference::Tag(tag) = reference else { return Ok((held, Outcome::Miss)) };
+        let (checked, outcome) = match via {
+            Via::Origin => (asked, Outcome::Miss),
+            Via::AnonymousMirror => (Moment::LONG_AGO, Outcome::Stale),
+        };
+        let meaning =
+            HeldTag { held: Arc::clone(&held), claimed: fetched.claimed, checked: Latest::new(checked) };
+        core.set_tag(repo, tag, meaning).await;
+        Ok((held, outcome))
+    }
+}

@@ -1,0 +1,113 @@
+//! The pull-through core. A [`View`] turns a name into a [`Target`], which gives manifests, blobs and
+//! lists to those who may read them.
+
+mod blobs;
+mod content;
+mod error;
+mod fill;
+mod gate;
+mod holdings;
+mod links;
+mod lists;
+mod manifests;
+mod memory;
+mod read_ahead;
+mod repo;
+mod tags;
+mod tree;
+mod upkeep;
+mod verify;
+mod view;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+pub use blobs::{Blob, Reading};
+pub use content::{Chunk, Content};
+pub use error::{CacheError, Result};
+pub use gate::Puller;
+pub use memory::HeldManifest;
+pub use verify::Verification;
+pub use view::{Target, View};
+
+use crate::catalog::{self, Catalog};
+use crate::config::Config;
+use crate::metrics::METRICS;
+use crate::store::{self, Store};
+use crate::task::blocking;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Store(#[from] store::OpenError),
+    #[error(transparent)]
+    Catalog(#[from] catalog::OpenError),
+}
+
+pub struct Cache {
+    core: Arc<Core>,
+    view: ArcSwap<View>,
+}
+
+/// What outlasts a reload.
+struct Core {
+    store: Arc<Store>,
+    catalog: Catalog,
+    memory: memory::Memory,
+    repos: repo::Repos,
+    gate: gate::State,
+    manifest_fetches: manifests::Fetches,
+    tag_checks: tags::Checks,
+    lists: lists::State,
+    fills: fill::Fills,
+    read_ahead: read_ahead::Limits,
+    uses: upkeep::Uses,
+    file_checks: verify::Checks,
+}
+
+impl Cache {
+    pub async fn open(config: Config) -> std::result::Result<Self, OpenError> {
+        let directory: &Path = &config.data_dir;
+        let core = Arc::new(Core {
+            store: Store::open(directory, config.cache.max_size.map(|size| size.0))?,
+            catalog: Catalog::open(directory).await?,
+            memory: Default::default(),
+            repos: Default::default(),
+            gate: Default::default(),
+            manifest_fetches: Default::default(),
+            tag_checks: Default::default(),
+            lists: Default::default(),
+            fills: Default::default(),
+            read_ahead: Default::default(),
+            uses: Default::default(),
+            file_checks: Default::default(),
+        });
+        error::warn_unless_saved(core.catalog.prune_repositories().await);
+        Ok(Self { view: View::new(&core, config).into(), core })
+    }
+
+    /// The current settings. A request keeps one view from start to end.
+    pub fn view(&self) -> Arc<View> {
+        self.view.load_full()
+    }
+
+    pub fn reconfigure(&self, config: Config) {
+        self.core.store.set_limit(config.cache.max_size.map(|size| size.0));
+        self.view.store(View::new(&self.core, config));
+    }
+
+    pub fn update_gauges(&self) {
+        METRICS.disk_bytes.set(self.core.store.used().try_into().unwrap_or(i64::MAX));
+        METRICS.disk_limit_bytes.set(self.core.store.limit().try_into().unwrap_or(i64::MAX));
+    }
+
+    /// Saves what only memory knows.
+    pub async fn close(&self) {
+        self.core.count_uses().await;
+        let store = Arc::clone(&self.core.store);
+        blocking(move || store.flush()).await;
+        self.core.catalog.close().await;
+    }
+}

@@ -1,0 +1,144 @@
+//! What is known about a repository as a whole: whom its upstream lets in, and what it has just served.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::error::{Result, warn_unless_saved};
+use super::read_ahead::Recent;
+use crate::catalog::{Catalog, RepositoryRecord, Visibility};
+use crate::clock::{Latest, Moment};
+use crate::oci::{Algorithm, Digest, Name};
+
+/// Stands for a name in keys. It is a hash that nobody can match with a name of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RepoId(u128);
+
+/// The upstream's word on whether one identity may read one repository.
+#[derive(Default)]
+pub struct Standing {
+    pub granted: Latest,
+    pub refused: Latest,
+    /// When the upstream last failed to say.
+    pub unanswered: Latest,
+    pub refreshed: Latest,
+}
+
+impl Standing {
+    /// `None` unless the last word was yes.
+    pub fn granted_at(&self) -> Option<Moment> {
+        Some(self.granted.get()).filter(|&at| at != Moment::NEVER && at >= self.refused.get())
+    }
+
+    /// `None` unless the last word was no.
+    pub fn refused_at(&self) -> Option<Moment> {
+        Some(self.refused.get()).filter(|&at| at > self.granted.get())
+    }
+}
+
+pub struct Repo {
+    pub id: RepoId,
+    pub name: Name,
+    /// The name as text.
+    pub key: String,
+    /// Anonymous clients' standing.
+    pub public: Standing,
+    /// When a blob was last served anonymously with no manifest to ask about. That says less than a
+    /// manifest does, so it counts only where nothing was ever refused or fetched with a secret.
+    pub blobs_granted: Latest,
+    pub is_on_anonymous_mirror: AtomicBool,
+    /// A manifest with which to ask again.
+    pub witness: Mutex<Option<Digest>>,
+    pub recent: Recent,
+    saved: tokio::sync::Mutex<RepositoryRecord>,
+}
+
+impl Repo {
+    fn new(name: Name, key: String, record: RepositoryRecord) -> Self {
+        let if_it_is = |visibility| {
+            Latest::new(if record.visibility == visibility { Moment::LONG_AGO } else { Moment::NEVER })
+        };
+        let hash = Algorithm::Sha256.digest(key.as_bytes());
+        Self {
+            id: RepoId(hash.as_bytes().iter().fold(0, |id, &byte| id << 8 | u128::from(byte))),
+            public: Standing {
+                granted: if_it_is(Visibility::Public),
+                refused: if_it_is(Visibility::Private),
+                ..Standing::default()
+            },
+            blobs_granted: if_it_is(Visibility::Blobs),
+            is_on_anonymous_mirror: AtomicBool::new(false),
+            witness: record.witness.into(),
+            recent: Recent::default(),
+            saved: record.into(),
+            name,
+            key,
+        }
+    }
+
+    pub fn blobs_granted_at(&self) -> Option<Moment> {
+        Some(self.blobs_granted.get())
+            .filter(|&at| at != Moment::NEVER && self.public.refused.get() == Moment::NEVER)
+    }
+
+    /// For when a secret is used on it. Only the upstream's own yes outweighs this.
+    pub fn presume_private(&self) {
+        self.public.refused.advance(Moment::LONG_AGO);
+    }
+
+    /// Call before content is recorded, so that no restart finds the content without this.
+    pub async fn save(&self, catalog: &Catalog) {
+        self.save_if(catalog, |_| true).await;
+    }
+
+    /// Leaves no row for a name that has never held anything.
+    pub async fn save_change(&self, catalog: &Catalog) {
+        self.save_if(catalog, |saved| *saved != RepositoryRecord::default()).await;
+    }
+
+    async fn save_if(&self, catalog: &Catalog, is_wanted: impl FnOnce(&RepositoryRecord) -> bool) {
+        let mut saved = self.saved.lock().await;
+        let record = RepositoryRecord { visibility: self.visibility(), witness: *self.witness.lock() };
+        // Any witness will do, so a new one alone is not worth a write.
+        let is_news =
+            record.visibility != saved.visibility || record.witness.is_some() != saved.witness.is_some();
+        if is_news && is_wanted(&saved) {
+            warn_unless_saved(catalog.save_repository(&self.key, record).await.map(|()| *saved = record));
+        }
+    }
+
+    fn visibility(&self) -> Visibility {
+        match (self.public.granted_at(), self.public.refused_at(), self.blobs_granted_at()) {
+            (Some(_), ..) => Visibility::Public,
+            (_, Some(_), _) => Visibility::Private,
+            (.., Some(_)) => Visibility::Blobs,
+            _ => Visibility::Unknown,
+        }
+    }
+}
+
+/// Sees to it that a name has one [`Repo`] at a time, so that a refusal reaches everyone who uses it.
+#[derive(Default)]
+pub struct Repos(Mutex<HashMap<Name, Weak<Repo>>>);
+
+impl Repos {
+    pub async fn get(&self, name: Name, catalog: &Catalog) -> Result<Arc<Repo>> {
+        if let Some(repo) = self.0.lock().get(&name).and_then(Weak::upgrade) {
+            return Ok(repo);
+        }
+        let key = name.to_string();
+        let record = catalog.repository(&key).await?;
+        let mut repos = self.0.lock();
+        if repos.len() == repos.capacity() {
+            repos.retain(|_, repo| repo.strong_count() > 0);
+            let live = repos.len();
+            repos.reserve(live);
+        }
+        let slot = repos.entry(name.clone()).or_default();
+        let repo = slot.upgrade().unwrap_or_else(|| Arc::new(Repo::new(name, key, record)));
+        *slot = Arc::downgrade(&repo);
+        Ok(repo)
+    }
+}

@@ -1,0 +1,120 @@
+//! Finding damage on disk, and mending it.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use super::gate::{Pull, Way};
+use super::{Cache, Core, Result};
+use crate::clock::Moment;
+use crate::oci::{Digest, Reference};
+use crate::store::Entry;
+use crate::task::{Flight, Flights, blocking};
+
+/// Bytes a second.
+const SCRUB_RATE: f64 = 64e6;
+
+pub(super) type Checks = Flights<Digest, Result<bool>>;
+
+/// How far a check of every file has come.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Verification {
+    pub files: u64,
+    pub bytes: u64,
+    pub total_files: u64,
+    pub total_bytes: u64,
+    pub damaged: Vec<Digest>,
+}
+
+impl Core {
+    /// Hashes a file, and says whether it is sound. One that is not is gone afterwards.
+    pub(super) fn check_file(&self, entry: &Arc<Entry>) -> Flight<Result<bool>> {
+        let (store, entry) = (Arc::clone(&self.store), Arc::clone(entry));
+        self.file_checks.join(entry.digest, || async move {
+            let (opener, opened) = (Arc::clone(&store), Arc::clone(&entry));
+            let Some(file) = blocking(move || opener.open_file(&opened)).await? else { return Ok(false) };
+            let is_sound = match Arc::new(file).hash(0..entry.size, entry.digest.algorithm().hasher()).await {
+                Ok(hasher) => hasher.finish() == entry.digest,
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error.into()),
+                // What cannot be read is as good as damaged.
+                Err(_) => false,
+            };
+            blocking(move || store.judge(&entry, is_sound)).await;
+            Ok(is_sound)
+        })
+    }
+}
+
+impl Cache {
+    /// Checks the catalog and every file, and reports as it goes. The last report is the result.
+    pub async fn verify(self: Arc<Self>) -> Result<impl Stream<Item = Result<Verification>>> {
+        self.core.store.scanned().await;
+        self.core.catalog.check().await?;
+        let entries = self.core.store.entries();
+        let total_bytes = entries.iter().map(|entry| entry.size).sum();
+        let start =
+            Verification { total_files: entries.len() as u64, total_bytes, ..Verification::default() };
+        let checks = stream::iter(entries).map(move |entry| {
+            let cache = Arc::clone(&self);
+            async move { (cache.is_damaged(&entry).await, entry) }
+        });
+        let workers = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut report = start.clone();
+        let reports = checks.buffer_unordered(workers).ready_chunks(1024).map(move |checked| {
+            for (is_damaged, entry) in checked {
+                (report.files, report.bytes) = (report.files + 1, report.bytes + entry.size);
+                report.damaged.extend(is_damaged?.then_some(entry.digest));
+            }
+            Ok(report.clone())
+        });
+        Ok(stream::iter([Ok(start)]).chain(reports))
+    }
+
+    /// Rehashes each file once in `scrubInterval`. Its digest says when, so a restart loses nothing.
+    pub(super) async fn scrub(&self) {
+        let mut since = Moment::now();
+        loop {
+            let interval = self.view().config.cache.scrub_interval;
+            sleep((interval / 4).min(Duration::from_mins(1))).await;
+            let (now, turn) = (Moment::now(), interval.as_micros());
+            let (from, span) = (since.since(Moment::NEVER).as_micros() % turn, now.since(since).as_micros());
+            since = now;
+            for entry in self.core.store.entries() {
+                let slot =
+                    entry.digest.as_bytes()[..8].iter().fold(0, |slot, &byte| slot << 8 | u128::from(byte));
+                if (slot + turn - from) % turn < span {
+                    self.is_damaged(&entry).await.ok();
+                    sleep(Duration::from_secs_f64(entry.size as f64 / SCRUB_RATE)).await;
+                }
+            }
+        }
+    }
+
+    /// A damaged file is fetched again now, while the upstream is there, rather than when it is needed.
+    async fn is_damaged(&self, entry: &Arc<Entry>) -> Result<bool> {
+        if entry.is_gone() || self.core.check_file(entry).await? || !entry.was_damaged() {
+            return Ok(false);
+        }
+        let (view, digest) = (self.view(), entry.digest);
+        let holders = self.core.catalog.holders(&digest).await?;
+        tokio::spawn(async move {
+            for (name, is_manifest) in holders {
+                let Ok(target) = view.target(&name).await else { continue };
+                let pull = Pull { target, way: Way::Trusted };
+                if is_manifest {
+                    pull.fetch(Reference::Digest(digest)).await.ok();
+                } else {
+                    pull.fetch_quietly(digest).await;
+                }
+                if pull.target.core.store.find(&digest).is_some() {
+                    break;
+                }
+            }
+        });
+        Ok(true)
+    }
+}

@@ -1,0 +1,113 @@
+//! Names, as one configuration reads them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use moka::policy::EvictionPolicy;
+use parking_lot::Mutex;
+
+use super::repo::Repo;
+use super::{CacheError, Core, Result};
+use crate::config::{Config, Permission, Principal};
+use crate::oci::{Name, Registry};
+use crate::upstream::{Allowance, Upstream};
+
+/// Past these, the least recently used is forgotten and looked up again when it is needed.
+const NAME_LIMIT: u64 = 20_000;
+const REGISTRY_LIMIT: u64 = 1000;
+
+pub struct View {
+    pub config: Arc<Config>,
+    core: Arc<Core>,
+    /// By key of `upstreams`, so that a wildcard's registries share one.
+    allowances: Mutex<HashMap<String, Arc<Allowance>>>,
+    upstreams: moka::sync::Cache<Registry, Arc<Upstream>>,
+    /// By source name.
+    targets: moka::sync::Cache<Name, Arc<Target>, foldhash::fast::RandomState>,
+}
+
+/// Where a source name leads.
+pub struct Target {
+    pub upstream: Arc<Upstream>,
+    pub config: Arc<Config>,
+    pub(super) repo: Arc<Repo>,
+    pub(super) core: Arc<Core>,
+    pub(super) view: Weak<View>,
+    pub(super) is_shared: bool,
+    pub(super) has_secrets: bool,
+}
+
+impl View {
+    pub(super) fn new(core: &Arc<Core>, config: Config) -> Arc<Self> {
+        let targets =
+            moka::sync::Cache::builder().max_capacity(NAME_LIMIT).eviction_policy(EvictionPolicy::lru());
+        Arc::new(Self {
+            config: config.into(),
+            core: Arc::clone(core),
+            allowances: Mutex::default(),
+            upstreams: moka::sync::Cache::new(REGISTRY_LIMIT),
+            targets: targets.build_with_hasher(Default::default()),
+        })
+    }
+
+    pub async fn target(self: &Arc<Self>, source: &Name) -> Result<Arc<Target>> {
+        match self.targets.get(source) {
+            Some(target) => Ok(target),
+            None => Box::pin(self.look_up(source)).await,
+        }
+    }
+
+    async fn look_up(self: &Arc<Self>, source: &Name) -> Result<Arc<Target>> {
+        let (name, _) = self.config.mapping.map(source)?;
+        let upstream = self.upstream(name.registry())?;
+        let target = Arc::new(Target {
+            is_shared: upstream.config.shares(name.repository()),
+            has_secrets: upstream.has_secrets_for(name.repository()),
+            repo: self.core.repos.get(name, &self.core.catalog).await?,
+            config: Arc::clone(&self.config),
+            core: Arc::clone(&self.core),
+            view: Arc::downgrade(self),
+            upstream,
+        });
+        self.targets.insert(source.clone(), Arc::clone(&target));
+        Ok(target)
+    }
+
+    fn upstream(&self, registry: &Registry) -> Result<Arc<Upstream>> {
+        let config =
+            self.config.upstreams.find(registry).ok_or_else(|| CacheError::Unlisted(registry.clone()))?;
+        let create = || {
+            let allowance = Arc::clone(self.allowances.lock().entry(config.key.to_string()).or_default());
+            Upstream::new(registry.clone(), Arc::clone(config), allowance, &self.config).map(Arc::new)
+        };
+        self.upstreams
+            .try_get_with_by_ref(registry, create)
+            .map_err(|error| Arc::unwrap_or_clone(error).into())
+    }
+
+    /// The repositories that hold a manifest, whoever may read them.
+    pub async fn repositories(&self) -> Result<Vec<Name>> {
+        Ok(self.core.catalog.repositories().await?)
+    }
+}
+
+impl Target {
+    /// After mapping.
+    pub fn name(&self) -> &Name {
+        &self.repo.name
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.repo.key
+    }
+
+    /// Whether anyone at all may read it, as far as is known.
+    pub(super) fn is_open(&self) -> bool {
+        self.repo.public.granted_at().is_some_and(|at| at.elapsed() < self.config.cache.access_ttl)
+            && self.anyone_may_pull()
+    }
+
+    pub(super) fn anyone_may_pull(&self) -> bool {
+        self.config.access.allow(Principal::default(), Permission::Pull, Some(self.as_str()))
+    }
+}

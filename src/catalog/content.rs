@@ -1,0 +1,146 @@
+//! A repository's manifests, links, tags and referrers.
+
+use sqlx::{query, query_as, query_scalar};
+
+use super::{Catalog, Result, parsed};
+use crate::clock::Moment;
+use crate::oci::{Digest, Manifest, Name, Tag};
+
+impl Catalog {
+    /// `None` unless the repository may serve this manifest.
+    pub async fn media_type(&self, repository: &str, digest: &Digest) -> Result<Option<String>> {
+        query_scalar("select media_type from manifests where repository = $1 and digest = $2")
+            .bind(repository)
+            .bind(digest.to_string())
+            .fetch_optional(&self.readers)
+            .await
+    }
+
+    pub async fn add_manifest(&self, repository: &str, manifest: &Manifest) -> Result<()> {
+        query(
+            "insert into manifests (repository, digest, media_type, origin) values ($1, $2, $3, 'proxied')
+             on conflict (repository, digest) do update set media_type = excluded.media_type",
+        )
+        .bind(repository)
+        .bind(manifest.digest.to_string())
+        .bind(manifest.media_type.as_str())
+        .execute(&self.writer)
+        .await
+        .map(drop)
+    }
+
+    pub async fn has_link(&self, repository: &str, digest: &Digest) -> Result<bool> {
+        let row = query("select 1 from links where repository = $1 and digest = $2");
+        Ok(row.bind(repository).bind(digest.to_string()).fetch_optional(&self.readers).await?.is_some())
+    }
+
+    /// Some of the repositories that may serve a blob, those of `registry` first.
+    pub async fn linked_repositories(&self, digest: &Digest, registry: &str) -> Result<Vec<Name>> {
+        query_scalar(
+            "select repository from links where digest = $1 order by repository not like $2 limit 16",
+        )
+        .bind(digest.to_string())
+        .bind(format!("{registry}/%"))
+        .fetch_all(&self.readers)
+        .await
+        .map(parsed)
+    }
+
+    /// Some of the repositories that may serve a digest, and whether as a manifest.
+    pub async fn holders(&self, digest: &Digest) -> Result<Vec<(Name, bool)>> {
+        let rows: Vec<(String, i64)> = query_as(
+            "select repository, 1 from manifests where digest = $1
+             union all select repository, 0 from links where digest = $1 limit 16",
+        )
+        .bind(digest.to_string())
+        .fetch_all(&self.readers)
+        .await?;
+        Ok(rows.iter().filter_map(|(name, kind)| Some((name.parse().ok()?, *kind == 1))).collect())
+    }
+
+    pub async fn add_link(&self, repository: &str, digest: &Digest) -> Result<()> {
+        query("insert into links (repository, digest, origin) values ($1, $2, 'proxied') on conflict do nothing")
+            .bind(repository)
+            .bind(digest.to_string())
+            .execute(&self.writer)
+            .await
+            .map(drop)
+    }
+
+    /// What a tag has meant and since when, the latest first.
+    pub async fn tag_history(&self, repository: &str, tag: &Tag) -> Result<Vec<(Digest, Moment)>> {
+        let rows: Vec<(String, i64)> = query_as(
+            "select digest, seen_at from tags where repository = $1 and tag = $2 order by seen_at desc limit 256",
+        )
+        .bind(repository)
+        .bind(tag.as_str())
+        .fetch_all(&self.readers)
+        .await?;
+        Ok(rows
+            .iter()
+            .filter_map(|(digest, seen)| Some((digest.parse().ok()?, Moment::from_micros(*seen))))
+            .collect())
+    }
+
+    pub async fn set_tag(&self, repository: &str, tag: &Tag, digest: &Digest, seen: Moment) -> Result<()> {
+        query(
+            "insert into tags (repository, tag, digest, seen_at, origin) values ($1, $2, $3, $4, 'proxied')
+             on conflict (repository, tag, digest) do update set seen_at = excluded.seen_at",
+        )
+        .bind(repository)
+        .bind(tag.as_str())
+        .bind(digest.to_string())
+        .bind(seen.micros())
+        .execute(&self.writer)
+        .await
+        .map(drop)
+    }
+
+    pub async fn tags(&self, repository: &str) -> Result<Vec<Tag>> {
+        let tags = query_scalar("select distinct tag from tags where repository = $1");
+        tags.bind(repository).fetch_all(&self.readers).await.map(parsed)
+    }
+
+    pub async fn referrer_list(&self, repository: &str, subject: &Digest) -> Result<Option<String>> {
+        query_scalar("select answer from referrer_lists where repository = $1 and digest = $2")
+            .bind(repository)
+            .bind(subject.to_string())
+            .fetch_optional(&self.readers)
+            .await
+    }
+
+    /// Does nothing unless the repository holds `subject`, with whose eviction the answer goes.
+    pub async fn save_referrer_list(&self, repository: &str, subject: &Digest, answer: &str) -> Result<()> {
+        query(
+            "insert into referrer_lists (repository, digest, answer)
+             select repository, digest, $3 from manifests where repository = $1 and digest = $2
+             on conflict (repository, digest) do update set answer = excluded.answer",
+        )
+        .bind(repository)
+        .bind(subject.to_string())
+        .bind(answer)
+        .execute(&self.writer)
+        .await
+        .map(drop)
+    }
+
+    /// Drops every row about content that has been evicted.
+    pub async fn forget(&self, digests: &[Digest]) -> Result<()> {
+        // Short transactions let the pulls' own writes in between.
+        for batch in digests.chunks(64) {
+            let mut transaction = self.writer.begin().await?;
+            for digest in batch {
+                for statement in [
+                    "delete from links where digest = $1",
+                    "delete from manifests where digest = $1",
+                    "delete from tags where digest = $1",
+                    "delete from referrer_lists where digest = $1",
+                ] {
+                    query(statement).bind(digest.to_string()).execute(&mut *transaction).await?;
+                }
+            }
+            transaction.commit().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! Names in SQL: which repository may serve what, and what tags mean.
+
+mod content;
+mod repositories;
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::MigrateError;
+use sqlx::{AnyPool, ConnectOptions, Executor};
+
+pub use repositories::{RepositoryRecord, Visibility};
+
+pub type Result<T> = std::result::Result<T, sqlx::Error>;
+
+const REMEDY: &str = "restore it from a backup, or move catalog.db* aside to start an empty one, after which \
+                      images are fetched again";
+
+/// An error, with the way out if it is damage.
+pub fn describe(error: &sqlx::Error) -> String {
+    let code = error.as_database_error().and_then(|error| error.code()?.parse::<u32>().ok());
+    // SQLITE_CORRUPT and SQLITE_NOTADB, or the finding of `check`.
+    if matches!(code.map(|code| code & 0xff), Some(11 | 26)) || matches!(error, sqlx::Error::Protocol(_)) {
+        return format!("catalog.db is damaged ({error}); stop layerhaul and {REMEDY}");
+    }
+    error.to_string()
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("{} was written by a newer layerhaul; run that version, or choose another dataDir", .0.display())]
+    Newer(PathBuf),
+    #[error(
+        "the catalog {} cannot be used: {cause}. It was left as it is. If it is damaged, {REMEDY}",
+        path.display()
+    )]
+    Unusable { path: PathBuf, cause: String },
+}
+
+pub struct Catalog {
+    readers: AnyPool,
+    /// SQLite has one writer at a time, and queueing here is fairer than its own retries.
+    writer: AnyPool,
+}
+
+impl Catalog {
+    pub async fn open(data_dir: &Path) -> std::result::Result<Self, OpenError> {
+        let path = data_dir.join("catalog.db");
+        let unusable = |cause: &dyn std::fmt::Display| OpenError::Unusable {
+            path: path.clone(),
+            cause: cause.to_string(),
+        };
+        // SQLite would take it for a new one.
+        let has_blobs =
+            || std::fs::read_dir(data_dir.join("blobs")).is_ok_and(|mut all| all.next().is_some());
+        if path.metadata().is_ok_and(|file| file.len() == 0) && has_blobs() {
+            return Err(unusable(&"the file is empty"));
+        }
+        create_if_absent(&path).map_err(|error| unusable(&error))?;
+        let catalog = Self::connect(&path).await.map_err(|error| unusable(&error))?;
+        match sqlx::migrate!("src/catalog/migrations").run(&catalog.writer).await {
+            Ok(()) => Ok(catalog),
+            Err(MigrateError::VersionMissing(_)) => Err(OpenError::Newer(path)),
+            Err(error) => Err(unusable(&error)),
+        }
+    }
+
+    async fn connect(path: &Path) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let file = url::Url::from_file_path(std::path::absolute(path)?);
+        let file = file.map_err(|()| sqlx::Error::Configuration("the path is not absolute".into()))?;
+        let options =
+            AnyConnectOptions::from_str(&format!("sqlite://{}", file.path()))?.disable_statement_logging();
+        // Connections stay open, so that the catalog still answers when descriptors have run out.
+        let pool = |connections| {
+            AnyPoolOptions::new()
+                .min_connections(connections)
+                .max_connections(connections)
+                .idle_timeout(None)
+                .max_lifetime(None)
+                .test_before_acquire(false)
+                .acquire_timeout(Duration::from_secs(10))
+                .after_connect(|connection, _| {
+                    Box::pin(async { connection.execute(PRAGMAS).await.map(drop) })
+                })
+                .connect_with(options.clone())
+        };
+        // A pool would retry a damaged file until it timed out, and lose the cause.
+        let mut first = options.connect().await?;
+        first.execute(PRAGMAS).await?;
+        Ok(Self { writer: pool(1).await?, readers: pool(2).await? })
+    }
+
+    /// Reads every page, and says what is wrong if anything is.
+    pub async fn check(&self) -> Result<()> {
+        match sqlx::query_scalar::<_, String>("pragma quick_check(1)")
+            .fetch_one(&self.readers)
+            .await?
+            .as_str()
+        {
+            "ok" => Ok(()),
+            damage => Err(sqlx::Error::Protocol(damage.into())),
+        }
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.writer.close().await;
+    }
+}
+
+/// A commit survives the process at once, and the machine after the next checkpoint. The log stays near 1 MiB.
+const PRAGMAS: &str = "pragma journal_mode = wal; pragma synchronous = normal; \
+                       pragma wal_autocheckpoint = 250; pragma journal_size_limit = 1048576";
+
+/// The names of private images are private too.
+fn create_if_absent(path: &Path) -> std::io::Result<()> {
+    use std::os::unix::fs::OpenOptionsExt;
+    std::fs::File::options().append(true).create(true).mode(0o600).open(path).map(drop)
+}
+
+/// A row that does not parse is left out: what it named is fetched again.
+fn parsed<T: FromStr>(rows: Vec<String>) -> Vec<T> {
+    rows.iter().flat_map(|row| row.parse()).collect()
+}

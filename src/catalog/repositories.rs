@@ -1,0 +1,85 @@
+//! What is known about each repository as a whole.
+
+use sqlx::{query, query_as, query_scalar};
+
+use super::{Catalog, Result, parsed};
+use crate::oci::{Digest, Name};
+
+/// What the upstream last let an anonymous client read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Visibility {
+    Public,
+    /// Blobs were served; no manifest has been asked for.
+    Blobs,
+    Private,
+    #[default]
+    Unknown,
+}
+
+impl Visibility {
+    const ALL: [Self; 4] = [Self::Public, Self::Blobs, Self::Private, Self::Unknown];
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Public => "public",
+            Self::Blobs => "blobs",
+            Self::Private => "private",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RepositoryRecord {
+    pub visibility: Visibility,
+    /// A manifest with which to ask the upstream again.
+    pub witness: Option<Digest>,
+}
+
+impl Catalog {
+    pub async fn repository(&self, name: &str) -> Result<RepositoryRecord> {
+        let row: Option<(String, Option<String>)> =
+            query_as("select visibility, witness from repositories where name = $1")
+                .bind(name)
+                .fetch_optional(&self.readers)
+                .await?;
+        let (visibility, witness) = row.unwrap_or_default();
+        Ok(RepositoryRecord {
+            visibility: Visibility::ALL
+                .into_iter()
+                .find(|known| known.as_str() == visibility)
+                .unwrap_or_default(),
+            witness: witness.and_then(|digest| digest.parse().ok()),
+        })
+    }
+
+    pub async fn save_repository(&self, name: &str, record: RepositoryRecord) -> Result<()> {
+        query(
+            "insert into repositories (name, visibility, witness) values ($1, $2, $3)
+             on conflict (name) do update set visibility = excluded.visibility, witness = excluded.witness",
+        )
+        .bind(name)
+        .bind(record.visibility.as_str())
+        .bind(record.witness.map(|digest| digest.to_string()))
+        .execute(&self.writer)
+        .await
+        .map(drop)
+    }
+
+    /// The repositories that hold a manifest.
+    pub async fn repositories(&self) -> Result<Vec<Name>> {
+        query_scalar("select distinct repository from manifests").fetch_all(&self.readers).await.map(parsed)
+    }
+
+    /// Drops the records of repositories that hold nothing.
+    pub async fn prune_repositories(&self) -> Result<()> {
+        query(
+            "delete from repositories
+             where not exists (select 1 from manifests where repository = name)
+               and not exists (select 1 from links where repository = name)",
+        )
+        .execute(&self.writer)
+        .await
+        .map(drop)
+    }
+}

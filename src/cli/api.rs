@@ -1,0 +1,101 @@
+//! How commands reach the management API: over the network, on this machine, or in this process.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use clap::Args;
+use reqwest::{Client, Method, RequestBuilder, Response};
+use tokio::net::UnixStream;
+use tracing_subscriber::filter::LevelFilter;
+
+use super::ConfigFile;
+use super::logs::{self, LogFormat};
+use crate::access::ADMIN_TOKEN_FILE;
+use crate::config::{BaseUrl, ConfigSource, Secret};
+use crate::server::{Server, local_socket};
+
+#[derive(Args)]
+pub struct Place {
+    /// A running proxy [default: http://127.0.0.1:5000]
+    #[arg(long, env = "LAYERHAUL_SERVER", value_name = "URL")]
+    server: Option<BaseUrl>,
+    /// Its admin token [default: admin.token in the default data directory]
+    #[arg(long, env = "LAYERHAUL_TOKEN", hide_env_values = true)]
+    token: Option<Secret>,
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Work on this directory, through the proxy that holds it if there is one
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+pub struct Api {
+    /// For people: a URL or a directory.
+    pub place: String,
+    client: Client,
+    base: String,
+    token: Option<Secret>,
+    own_server: Option<Arc<Server>>,
+}
+
+impl Place {
+    pub async fn connect(self) -> anyhow::Result<Api> {
+        logs::start(LogFormat::Text, LevelFilter::ERROR);
+        let is_local = self.config.path.is_some() || self.data_dir.is_some();
+        let config = ConfigSource { data_dir: self.data_dir, ..self.config.source() }.load()?;
+        if !is_local {
+            let base =
+                self.server.map_or_else(|| format!("http://{}", config.listen), |url| url.as_str().into());
+            let saved =
+                || Some(std::fs::read_to_string(config.data_dir.join(ADMIN_TOKEN_FILE)).ok()?.trim().into());
+            let client = Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+            return Ok(Api {
+                place: base.clone(),
+                client,
+                base,
+                token: self.token.or_else(saved),
+                own_server: None,
+            });
+        }
+        let (place, socket) = (config.data_dir.display().to_string(), local_socket(&config.data_dir));
+        let mut own_server = None;
+        if UnixStream::connect(&socket).await.is_err() {
+            if !config.data_dir.join("blobs").exists() {
+                bail!("{place} is not a layerhaul data directory");
+            }
+            own_server.insert(Server::open(config).await?).listen_locally()?;
+        }
+        let client = Client::builder().unix_socket(socket).tls_certs_only([]).build()?;
+        Ok(Api { place, client, base: "http://localhost".into(), token: None, own_server })
+    }
+}
+
+impl Api {
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.client.request(method, format!("{}{path}", self.base));
+        self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()))
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(reqwest::Error::without_url);
+        let response = response.with_context(|| format!("cannot reach layerhaul at {}", self.place))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: serde_json::Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+        bail!(
+            "{} answered {status}: {}",
+            self.place,
+            body["error"].as_str().unwrap_or("it may not be a layerhaul")
+        )
+    }
+
+    pub async fn close(self) {
+        drop(self.client);
+        if let Some(server) = self.own_server {
+            server.close().await;
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! `layerhaul verify`.
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use bytesize::ByteSize;
+use clap::Args;
+use futures_util::TryStreamExt;
+use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::Method;
+use tokio::io::AsyncBufReadExt;
+use tokio_util::io::StreamReader;
+
+use super::api::{Api, Place};
+use super::print;
+use crate::cache::Verification;
+
+#[derive(Args)]
+pub struct Verify {
+    #[command(flatten)]
+    place: Place,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Verify {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let api = self.place.connect().await?;
+        let (report, place) = (follow(&api).await, api.place.clone());
+        api.close().await;
+        let Verification { files, bytes, damaged, .. } = report?;
+        if self.json {
+            print(serde_json::json!({"files": files, "bytes": bytes, "damaged": damaged}))?;
+        } else {
+            damaged.iter().try_for_each(|digest| {
+                print(format_args!("{digest} was damaged, and will be fetched again"))
+            })?;
+            print(format_args!("{place}: {files} files, {}, {} damaged", ByteSize(bytes), damaged.len()))?;
+        }
+        Ok(if damaged.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+async fn follow(api: &Api) -> anyhow::Result<Verification> {
+    let response = api.send(api.request(Method::POST, "/api/verify")).await?;
+    let mut lines = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)).lines();
+    let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
+    let (bar, mut last, mut tenths) = (ProgressBar::new(0).with_style(style), None, 0);
+    while let Some(line) =
+        lines.next_line().await.context("the check broke off; the server's log says why")?
+    {
+        let report: &Verification = last.insert(serde_json::from_str(&line)?);
+        bar.set_length(report.total_bytes);
+        bar.set_position(report.bytes);
+        let reached = report.bytes * 10 / report.total_bytes.max(1);
+        if bar.is_hidden() && std::mem::replace(&mut tenths, reached) < reached {
+            eprintln!("checked {} of {} files", report.files, report.total_files);
+        }
+    }
+    bar.finish_and_clear();
+    last.context("the server reported nothing")
+}

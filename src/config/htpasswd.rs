@@ -1,0 +1,32 @@
+//! The local users' file.
+
+use std::collections::HashMap;
+
+use super::Secret;
+
+/// Each user's bcrypt hash.
+#[derive(Debug, Default)]
+pub struct Users(HashMap<String, Secret>);
+
+impl Users {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        let mut users = HashMap::new();
+        for (line, number) in text.lines().map(str::trim).zip(1..) {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            let entry = line.split_once(':').filter(|(_, hash)| hash.parse::<bcrypt::HashParts>().is_ok());
+            let (name, hash) = entry.ok_or_else(|| {
+                format!("line {number} is not user:bcrypt-hash; write it with `htpasswd -B`")
+            })?;
+            if users.insert(name.into(), hash.into()).is_some() {
+                return Err(format!("line {number} lists {name:?} a second time"));
+            }
+        }
+        Ok(Self(users))
+    }
+
+    pub fn hash_of(&self, user: &str) -> Option<&Secret> {
+        self.0.get(user)
+    }
+}

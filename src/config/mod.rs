@@ -1,0 +1,141 @@
+//! Settings, loaded and validated.
+//!
+//! A [`Config`] holds the contents of every file that the configuration names, so rotating a secret or a
+//! certificate is an ordinary reload.
+
+mod access;
+mod docker;
+mod error;
+mod file;
+mod htpasswd;
+mod inputs;
+mod pem;
+mod secret;
+mod upstream;
+mod values;
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+pub use access::{AccessRules, Permission, Principal};
+pub use error::ConfigError;
+pub use file::{CacheSettings, Limits, Timeouts};
+pub use htpasswd::Users;
+pub use inputs::Inputs;
+pub use secret::{CredentialSource, Credentials, Secret};
+pub use upstream::{EndpointConfig, Forwarding, UpstreamConfig, Upstreams};
+pub use values::{BaseUrl, ListenAddress};
+
+use crate::mapping::Mapping;
+use crate::oci::Registry;
+use file::File;
+
+const SETTLING_TIME: Duration = Duration::from_millis(200);
+
+#[derive(Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub external_url: Option<BaseUrl>,
+    pub data_dir: PathBuf,
+    pub offline: bool,
+    pub default_upstream: Registry,
+    pub upstreams: Upstreams,
+    pub mapping: Mapping,
+    pub cache: CacheSettings,
+    pub timeouts: Timeouts,
+    pub limits: Limits,
+    pub admin_token: Option<Secret>,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub users: Option<Users>,
+    trusted_proxies: Vec<IpNet>,
+    pub access: AccessRules,
+}
+
+impl Config {
+    pub fn is_trusted_proxy(&self, address: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(&address))
+    }
+}
+
+/// Where the settings come from: a file, and the command line, which wins.
+#[derive(Clone, Debug, Default)]
+pub struct ConfigSource {
+    pub path: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+    pub data_dir: Option<PathBuf>,
+    pub offline: bool,
+}
+
+impl ConfigSource {
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        self.load_tracked().0
+    }
+
+    /// Also says which files were read, even if one of them was bad.
+    pub fn load_tracked(&self) -> (Result<Config, ConfigError>, Inputs) {
+        let mut inputs = Inputs::relative_to(self.path.as_deref().and_then(Path::parent));
+        let result = self.read(&mut inputs).and_then(|file| self.resolve(file, &mut inputs));
+        (result.map_err(|error| error.in_file(self.path.as_deref())), inputs)
+    }
+
+    /// `None` if there is nothing new to load. A file must first stop changing: one that is half written
+    /// could be valid, and lack its access rules.
+    pub fn reload(&self, last: &Inputs, is_forced: bool) -> Option<(Result<Config, ConfigError>, Inputs)> {
+        let can_be_reread = self.path.as_ref().is_none_or(|path| path.is_file() || !path.exists());
+        if !can_be_reread || !is_forced && !last.have_changed() {
+            return None;
+        }
+        let (config, inputs) = self.load_tracked();
+        std::thread::sleep(SETTLING_TIME);
+        (!inputs.have_changed()).then_some((config, inputs))
+    }
+
+    fn read(&self, inputs: &mut Inputs) -> Result<File, ConfigError> {
+        let Some(path) = &self.path else { return Ok(File::default()) };
+        let text =
+            inputs.read_path(path).map_err(|error| ConfigError::new(format!("cannot be read: {error}")))?;
+        // A snippet of the file could show a secret.
+        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+        Ok(serde_saphyr::from_str_with_options::<Option<File>>(&text, options)?.unwrap_or_default())
+    }
+
+    fn resolve(&self, file: File, inputs: &mut Inputs) -> Result<Config, ConfigError> {
+        let data_dir = self.data_dir.clone().or_else(|| file.data_dir.map(|dir| inputs.locate(&dir)));
+        let data_dir = data_dir.or_else(|| Some(dirs::data_local_dir()?.join("layerhaul")));
+        Ok(Config {
+            listen: self.listen.unwrap_or(file.listen.0),
+            external_url: file.external_url,
+            data_dir: data_dir
+                .ok_or_else(|| ConfigError::new("there is no home directory, so set dataDir"))?,
+            offline: self.offline || file.offline,
+            upstreams: Upstreams::resolve(
+                file.upstreams,
+                file.default_upstream.as_ref(),
+                &file.registries,
+                inputs,
+            )?,
+            default_upstream: file.default_upstream.unwrap_or_else(Registry::docker_hub),
+            mapping: file.registries,
+            cache: file.cache,
+            timeouts: file.timeouts,
+            limits: file.limits,
+            admin_token: inputs.secret("token", &file.admin.token, &file.admin.token_file)?,
+            tls: file.tls.map(|tls| pem::listener(&tls, inputs)).transpose()?,
+            users: file.auth.htpasswd_file.map(|file| inputs.parse(&file, Users::parse)).transpose()?,
+            trusted_proxies: file.auth.trusted_proxies.into_iter().map(|network| network.0).collect(),
+            access: file.access,
+        })
+    }
+}
+
+/// The JSON Schema of the configuration file.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(File)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,63 @@
+//! The distribution protocol's types. Each can only be constructed valid, and none does I/O.
+
+mod digest;
+mod error;
+mod manifest;
+mod name;
+mod range;
+mod reference;
+
+pub use digest::{Algorithm, Digest, Hasher};
+pub use error::{ErrorCode, Invalid};
+pub use manifest::{Descriptor, MANIFEST_LIMIT, Manifest, MediaType, OCI_INDEX, Outline};
+pub use name::{Name, Registry, Repository};
+pub use range::{ByteRange, ContentRange};
+pub use reference::{ImageRef, Reference, Tag};
+
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+
+pub const DIGEST_HEADER: HeaderName = HeaderName::from_static("docker-content-digest");
+
+/// The headers that describe a manifest or, without a media type, a blob.
+pub fn content_headers(digest: &Digest, media_type: Option<&MediaType>, size: Option<u64>) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(6);
+    match media_type {
+        Some(media_type) => headers.insert(header::CONTENT_TYPE, media_type.header()),
+        None => {
+            headers.insert(header::ACCEPT_RANGES, HeaderValue::from_static("bytes"));
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"))
+        }
+    };
+    headers.extend(size.map(|size| (header::CONTENT_LENGTH, size.into())));
+    headers.extend(HeaderValue::try_from(digest.to_string()).map(|value| (DIGEST_HEADER, value)));
+    headers.extend(HeaderValue::try_from(format!("\"{digest}\"")).map(|value| (header::ETAG, value)));
+    headers
+}
+
+/// Implements `Deserialize` and `JsonSchema` for a type that is written as a string and has `FromStr`.
+macro_rules! from_text {
+    ($($type:ty),+) => {$(
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                String::json_schema(generator)
+            }
+        }
+    )+};
+}
+pub(crate) use from_text;
+
+from_text!(Digest, Registry, Repository);

@@ -1,0 +1,90 @@
+//! HTTP: listeners, the registry API and the management API.
+
+mod api;
+mod body;
+mod connection;
+mod listener;
+mod peer;
+mod registry;
+mod reload;
+mod socket;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use reload::Reloader;
+
+use crate::access::Access;
+use crate::cache::Cache;
+use crate::config::Config;
+
+/// What every request can reach.
+struct App {
+    cache: Arc<Cache>,
+    access: Access,
+}
+
+pub struct Server {
+    app: Arc<App>,
+    api: axum::Router,
+    stopping: CancellationToken,
+    connections: TaskTracker,
+}
+
+/// Where the commands of this machine find the server that holds `data_dir`. Whoever can reach it
+/// could read the directory anyway, so it needs no token.
+pub fn local_socket(data_dir: &Path) -> PathBuf {
+    data_dir.join("run").join("api.sock")
+}
+
+impl Server {
+    pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
+        let cache = Arc::new(Cache::open(config).await?);
+        let access =
+            Access::open(&cache.view().config.data_dir).context("cannot load this proxy's own secrets")?;
+        let app = Arc::new(App { cache, access });
+        let (stopping, connections) = (CancellationToken::new(), TaskTracker::new());
+        Ok(Arc::new(Self { api: api::router(Arc::clone(&app)), app, stopping, connections }))
+    }
+
+    pub fn cache(&self) -> &Arc<Cache> {
+        &self.app.cache
+    }
+
+    /// Serves until `stop`, and then lets running transfers finish.
+    pub async fn run(
+        self: Arc<Self>,
+        listener: TcpListener,
+        reloader: Reloader,
+        stop: impl Future<Output = ()>,
+    ) {
+        if let Err(error) = self.listen_locally() {
+            tracing::warn!("commands on this machine will need --server: {error:#}");
+        }
+        tokio::select! {
+            () = self.accept(listener) => {}
+            () = reloader.watch(self.cache()) => {}
+            () = self.cache().keep_up() => {}
+            () = stop => tracing::info!("stopping"),
+        }
+        self.close().await;
+    }
+
+    pub async fn close(&self) {
+        self.stopping.cancel();
+        self.connections.close();
+        let patience = self.cache().view().config.timeouts.shutdown;
+        if tokio::time::timeout(patience, self.connections.wait()).await.is_err() {
+            tracing::warn!(
+                connections = self.connections.len(),
+                "cutting off transfers that are still running"
+            );
+        }
+        self.cache().close().await;
+    }
+}

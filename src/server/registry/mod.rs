@@ -1,0 +1,152 @@
+//! The registry API, `/v2`: parse, identify, authorise, ask the cache, answer.
+
+mod content;
+mod error;
+mod lists;
+mod login;
+mod route;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+
+use super::App;
+use super::peer::Peer;
+use crate::access::{Proof, Source, Visitor};
+use crate::cache::{Content, View};
+use crate::metrics::{METRICS, Outcome};
+use crate::oci::ErrorCode;
+use error::RegistryError;
+use route::{Item, Route};
+
+const API_VERSION: HeaderName = HeaderName::from_static("docker-distribution-api-version");
+const NAMESPACE: HeaderName = HeaderName::from_static("oci-namespace");
+const STALE: HeaderValue =
+    HeaderValue::from_static(r#"299 - "the upstream is unavailable, so this may be stale""#);
+
+type Answer = Result<Response<Content>, RegistryError>;
+
+/// One request, and the settings that it is answered under.
+struct Exchange<'a> {
+    app: &'a App,
+    peer: &'a Peer,
+    view: Arc<View>,
+    request: Parts,
+    proof: Option<Arc<Proof>>,
+}
+
+pub(super) async fn respond(app: &App, peer: &Peer, request: Request<Incoming>) -> Response<Content> {
+    let (request, body) = request.into_parts();
+    let mut exchange = Exchange { app, peer, view: app.cache.view(), request, proof: None };
+    let answer = match peer.proof(&app.access, &exchange.view, &exchange.request).await {
+        Ok(proof) => {
+            exchange.proof = proof;
+            exchange.answer(body).await
+        }
+        Err(overloaded) => Err(overloaded.into()),
+    };
+    answer.unwrap_or_else(|error| exchange.refuse(error, None))
+}
+
+impl Exchange<'_> {
+    async fn answer(&self, body: Incoming) -> Answer {
+        let is_read = matches!(self.request.method, Method::GET | Method::HEAD);
+        match Route::parse(self.request.uri.path()) {
+            Ok(Route::Token) => Box::pin(self.token(body)).await,
+            _ if !is_read => Err(RegistryError::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                ErrorCode::Unsupported,
+                "this proxy only serves pulls",
+            )),
+            Ok(Route::Ping) => self.ping(),
+            Ok(Route::Catalog) => Box::pin(self.catalog()).await,
+            Ok(Route::Repository(name, item)) => {
+                let (started, source) =
+                    (Instant::now(), route::source(&self.view.config, &self.request, name)?);
+                let answer = self.pull(name, &source, &item).await;
+                Ok(self.conclude(&source, &item, answer, started))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn pull(
+        &self,
+        name: &str,
+        source: &Source,
+        item: &Item,
+    ) -> Result<(Response<Content>, Outcome), RegistryError> {
+        let failed = |error| RegistryError::from_cache(error, item.code_if_absent());
+        let target = self.view.target(&source.name).await.map_err(failed)?;
+        let puller = self.visitor().puller(source, &target)?;
+        let answer = match item {
+            Item::Manifest(reference) => content::manifest(&target, reference, &puller).await,
+            Item::Blob(digest) => content::blob(&self.request, &target, digest, &puller).await,
+            Item::Referrers(subject) => Box::pin(self.referrers(&target, subject, &puller)).await,
+            Item::Tags => Box::pin(self.tags(name, &target, self.tag_page()?, &puller)).await,
+        };
+        answer.map_err(failed)
+    }
+
+    /// Counts and logs a pull's answer, and adds the headers that all of them share.
+    fn conclude(
+        &self,
+        source: &Source,
+        item: &Item,
+        answer: Result<(Response<Content>, Outcome), RegistryError>,
+        started: Instant,
+    ) -> Response<Content> {
+        let (method, path, registry) =
+            (&self.request.method, self.request.uri.path(), source.name.registry());
+        let (mut response, outcome) = answer.unwrap_or_else(|error| {
+            let (status, cause) = (error.status.as_u16(), &error.message);
+            match status {
+                429 | 500.. => tracing::warn!(%method, %registry, path, status, "failed: {cause}"),
+                _ => tracing::info!(%method, %registry, path, status, "refused: {cause}"),
+            }
+            (self.refuse(error, Some(source)), Outcome::Error)
+        });
+        let took = started.elapsed();
+        METRICS.request(item.kind(), outcome, took);
+        match outcome {
+            Outcome::Hit => tracing::debug!(%method, %registry, path, "hit"),
+            Outcome::Miss => tracing::info!(%method, %registry, path, ms = took.as_millis() as u64, "miss"),
+            Outcome::Stale => {
+                tracing::info!(%method, %registry, path, "stale");
+                response.headers_mut().insert(header::WARNING, STALE);
+            }
+            Outcome::Error => {}
+        }
+        if source.is_from_ns {
+            response.headers_mut().extend(HeaderValue::from_str(registry.as_str()).map(|ns| (NAMESPACE, ns)));
+        }
+        response
+    }
+
+    fn refuse(&self, error: RegistryError, source: Option<&Source>) -> Response<Content> {
+        let challenge = (error.status == StatusCode::UNAUTHORIZED).then(|| self.challenge(source)).flatten();
+        let mut response = error.into_response();
+        response.headers_mut().extend(challenge.map(|challenge| (header::WWW_AUTHENTICATE, challenge)));
+        response
+    }
+
+    fn visitor(&self) -> Visitor<'_> {
+        self.peer.visitor(&self.view.config, &self.request, self.proof.as_deref())
+    }
+}
+
+fn json_response(document: &impl serde::Serialize) -> Response<Content> {
+    let body = Bytes::from(serde_json::to_vec(document).unwrap_or_default());
+    let headers = [
+        (header::CONTENT_LENGTH, body.len().into()),
+        (header::CONTENT_TYPE, HeaderValue::from_static("application/json")),
+        (API_VERSION, HeaderValue::from_static("registry/2.0")),
+    ];
+    let mut response = Response::new(body.into());
+    response.headers_mut().extend(headers);
+    response
+}

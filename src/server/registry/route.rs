@@ -1,0 +1,138 @@
+//! From a request's path and query to what it asks for.
+
+use std::borrow::Cow;
+
+use http::StatusCode;
+use http::request::Parts;
+use percent_encoding::percent_decode_str;
+
+use super::error::RegistryError;
+use crate::access::Source;
+use crate::config::Config;
+use crate::metrics::Kind;
+use crate::oci::{Digest, ErrorCode, Invalid, Name, Reference, Registry};
+use crate::server::peer::host;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Route<'a> {
+    Ping,
+    Token,
+    Catalog,
+    /// With the name as the client wrote it.
+    Repository(&'a str, Item),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Item {
+    Manifest(Reference),
+    Blob(Digest),
+    Tags,
+    Referrers(Digest),
+}
+
+impl Item {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Manifest(_) => Kind::Manifest,
+            Self::Blob(_) => Kind::Blob,
+            Self::Tags | Self::Referrers(_) => Kind::List,
+        }
+    }
+
+    pub fn code_if_absent(&self) -> ErrorCode {
+        match self {
+            // For referrers, oras takes NAME_UNKNOWN for an error rather than a reason to fall back.
+            Self::Manifest(_) | Self::Referrers(_) => ErrorCode::ManifestUnknown,
+            Self::Blob(_) => ErrorCode::BlobUnknown,
+            Self::Tags => ErrorCode::NameUnknown,
+        }
+    }
+}
+
+impl<'a> Route<'a> {
+    /// `blobs` and `manifests` are legal in names, so a path is read from the right.
+    pub fn parse(path: &'a str) -> Result<Self, RegistryError> {
+        let rest = match path.strip_prefix("/v2/").unwrap_or_default() {
+            "" => return Ok(Self::Ping),
+            "token" => return Ok(Self::Token),
+            "_catalog" => return Ok(Self::Catalog),
+            rest => rest,
+        };
+        let unknown = || RegistryError::new(StatusCode::NOT_FOUND, ErrorCode::Unsupported, "no such route");
+        let mut parts = rest.rsplitn(3, '/');
+        let (Some(last), Some(kind), Some(name)) = (parts.next(), parts.next(), parts.next()) else {
+            return Err(unknown());
+        };
+        let last = percent_decode_str(last).decode_utf8_lossy();
+        let bad_digest =
+            |invalid| RegistryError::new(StatusCode::BAD_REQUEST, ErrorCode::DigestInvalid, invalid);
+        let bad_tag =
+            |invalid| RegistryError::new(StatusCode::NOT_FOUND, ErrorCode::ManifestUnknown, invalid);
+        let item = match kind {
+            "manifests" if last.contains(':') => {
+                Item::Manifest(Reference::Digest(last.parse().map_err(bad_digest)?))
+            }
+            "manifests" => Item::Manifest(Reference::Tag(last.parse().map_err(bad_tag)?)),
+            "blobs" => Item::Blob(last.parse().map_err(bad_digest)?),
+            "referrers" => Item::Referrers(last.parse().map_err(bad_digest)?),
+            "tags" if last == "list" => Item::Tags,
+            _ => return Err(unknown()),
+        };
+        Ok(Self::Repository(name, item))
+    }
+}
+
+pub fn parameter<'a>(request: &'a Parts, name: &str) -> Option<Cow<'a, str>> {
+    form_urlencoded::parse(request.uri.query()?.as_bytes())
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value)
+}
+
+/// The registry is `ns`, or else a host at the start of the path, or else the default.
+pub fn source(config: &Config, request: &Parts, path: &str) -> Result<Source, Invalid> {
+    let is_us = |ns: &str| {
+        Some(ns) == host(request) || config.external_url.as_ref().is_some_and(|url| url.authority() == ns)
+    };
+    let ns = parameter(request, "ns").filter(|ns| !ns.is_empty() && !is_us(ns));
+    let ns: Option<Registry> = ns.map(|ns| ns.parse()).transpose()?;
+    let in_path =
+        path.split_once('/').and_then(|(first, rest)| Some((registry_in_path(config, first)?, rest)));
+    let is_from_ns = ns.is_some();
+    let (registry, repository) = match (ns, in_path) {
+        (Some(ns), Some((first, rest))) if first == ns => (ns, rest),
+        (Some(ns), _) => (ns, path),
+        (None, Some(in_path)) => in_path,
+        (None, None) => (config.default_upstream.clone(), path),
+    };
+    Ok(Source { name: Name::new(registry, repository.parse()?), is_from_ns })
+}
+
+fn registry_in_path(config: &Config, component: &str) -> Option<Registry> {
+    if Registry::looks_like_one(component) {
+        return Registry::from_path_component(component).ok();
+    }
+    // `myhost_5000` is as likely a namespace, unless the configuration knows it.
+    let is_known = |registry: &Registry| {
+        config.mapping.has_rule_for(registry)
+            || config.upstreams.find(registry).is_some_and(|it| !it.is_wildcard())
+    };
+    component.contains('_').then(|| Registry::from_path_component(component).ok().filter(is_known))?
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_name_may_be_made_of_route_words(name in "(blobs|manifests|tags|list|v2|token)(/(blobs|manifests|tags|list)){0,4}") {
+            let path = format!("/v2/{name}/manifests/list");
+            let item = Item::Manifest("list".parse().unwrap());
+            prop_assert_eq!(Route::parse(&path).ok(), Some(Route::Repository(&name, item)));
+        }
+    }
+}
