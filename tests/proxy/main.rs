@@ -3,16 +3,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
-/// A table of tests: each row calls the async function `$check` with its arguments, under its own name.
-macro_rules! cases {
-    ($check:ident { $($name:ident: $($argument:expr),+;)+ }) => {
-        mod $check {
-            use super::*;
-            $(#[tokio::test] async fn $name() { $check($($argument),+).await })+
-        }
-    };
-}
-
+#[macro_use]
 mod rig;
 #[path = "../support/mod.rs"]
 mod support;

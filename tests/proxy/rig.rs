@@ -10,6 +10,16 @@ use tokio::net::TcpStream;
 
 pub use crate::support::*;
 
+/// A table of tests: each row calls the async function `$check` with its arguments, under its own name.
+macro_rules! cases {
+    ($check:ident { $($name:ident: $($argument:expr),+;)+ }) => {
+        mod $check {
+            use super::*;
+            $(#[tokio::test] async fn $name() { $check($($argument),+).await })+
+        }
+    };
+}
+
 /// The upstream's key in the configuration.
 pub const ORIGIN: &str = "origin.test";
 pub const APP: &str = "team/app";
@@ -25,7 +35,7 @@ pub fn config(upstream: &Registry, extra: Value) -> String {
     format!("{config:#}")
 }
 
-fn merge(base: &mut Value, extra: Value) {
+pub fn merge(base: &mut Value, extra: Value) {
     match extra {
         Value::Object(fields) => fields.into_iter().for_each(|(key, value)| merge(&mut base[key], value)),
         other => *base = other,
