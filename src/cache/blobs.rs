@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::content::{Chunk, Content, HOLDBACK};
 use super::fill::Fill;
-use super::gate::{Pull, Puller, Subject, Way};
+use super::gate::{Pull, Puller, Subject};
 use super::links::Obtained;
 use super::memory::HeldBlob;
 use super::{CacheError, Result, Target};
@@ -126,7 +126,7 @@ impl Pull {
     async fn miss_guarded(&self, digest: &Digest, reading: Reading) -> Result<Blob> {
         let subject = || Subject::Blob(*digest);
         // An anonymous request is its own question to the upstream.
-        if matches!(self.way, Way::Public) && self.is_untried() && self.target.repo.witness.lock().is_none() {
+        if self.is_first_visit() {
             let blob = self.miss(digest, reading).await?;
             return self.confirm(subject).await.map(|()| blob);
         }

@@ -122,9 +122,10 @@ impl Pull {
         }
     }
 
-    /// Whether the upstream has never said if this way is open.
-    pub fn is_untried(&self) -> bool {
-        self.standing().is_some_and(|it| it.granted_at().or(it.refused_at()).is_none())
+    /// Whether this is an anonymous client in a repository of which nothing is known but public blobs.
+    pub fn is_first_visit(&self) -> bool {
+        let repo = &self.target.repo;
+        matches!(self.way, Way::Public) && !repo.is_doubtful() && repo.witness.lock().is_none()
     }
 
     /// Spares the upstream a question that it has just answered with no.
@@ -181,7 +182,7 @@ impl Pull {
         match (granted(), &self.way) {
             (Some(at), _) if self.outlasts_outage(at.elapsed()) => Ok(()),
             _ if standing.refused_at().is_some() => Err(UpstreamError::Refused.into()),
-            (None, Way::Public) if repo.is_on_anonymous_mirror.load(Relaxed) => {
+            (None, Way::Public) if repo.is_on_anonymous_mirror.load(Relaxed) && !repo.is_doubtful() => {
                 standing.granted.advance(Moment::LONG_AGO);
                 repo.save(&self.target.core.catalog).await;
                 Ok(())
@@ -237,7 +238,8 @@ impl Pull {
                 return Err(UpstreamError::Unavailable("only a mirror of the upstream answers".into()));
             }
             Err(UpstreamError::Refused) if route.identity == Identity::Anonymous => {
-                repo.presume_private();
+                // Too weak a word to outweigh a manifest's.
+                repo.public.refused.advance(Moment::LONG_AGO);
                 repo.save_change(&self.target.core.catalog).await;
                 return Err(UpstreamError::Refused);
             }

@@ -70,7 +70,7 @@ impl Pull {
         let repo = &self.target.repo;
         let route = if repo.witness.lock().is_some() { self.route() } else { self.own_route() };
         if route.identity != Identity::Anonymous {
-            repo.presume_private();
+            repo.note_use_of_secret();
         }
         route
     }

@@ -84,7 +84,7 @@ impl Pull {
         let (fetched, hidden) = tokio::join!(self.learn_from(&route, route.manifest(reference)), anonymously);
         let (fetched, via) = fetched?;
         if route.identity != Identity::Anonymous && via == Via::Origin {
-            repo.presume_private();
+            repo.note_use_of_secret();
             // Some registries hide a private repository behind 404.
             if matches!(hidden, Some(UpstreamError::NotFound)) {
                 repo.public.refused.advance(Moment::now());

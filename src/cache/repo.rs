@@ -1,7 +1,7 @@
 //! What is known about a repository as a whole: whom its upstream lets in, and what it has just served.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -46,9 +46,11 @@ pub struct Repo {
     /// Anonymous clients' standing.
     pub public: Standing,
     /// When a blob was last served anonymously with no manifest to ask about. That says less than a
-    /// manifest does, so it counts only where nothing was ever refused or fetched with a secret.
+    /// manifest does, so it counts only where there is no doubt.
     pub blobs_granted: Latest,
     pub is_on_anonymous_mirror: AtomicBool,
+    /// Whether something was fetched with a secret, so that only a manifest can show it to be public.
+    is_doubtful: AtomicBool,
     /// A manifest with which to ask again.
     pub witness: Mutex<Option<Digest>>,
     pub recent: Recent,
@@ -70,6 +72,7 @@ impl Repo {
             },
             blobs_granted: if_it_is(Visibility::Blobs),
             is_on_anonymous_mirror: AtomicBool::new(false),
+            is_doubtful: (record.visibility == Visibility::Doubtful).into(),
             witness: record.witness.into(),
             recent: Recent::default(),
             saved: record.into(),
@@ -79,13 +82,15 @@ impl Repo {
     }
 
     pub fn blobs_granted_at(&self) -> Option<Moment> {
-        Some(self.blobs_granted.get())
-            .filter(|&at| at != Moment::NEVER && self.public.refused.get() == Moment::NEVER)
+        Some(self.blobs_granted.get()).filter(|&at| at != Moment::NEVER && !self.is_doubtful())
     }
 
-    /// For when a secret is used on it. Only the upstream's own yes outweighs this.
-    pub fn presume_private(&self) {
-        self.public.refused.advance(Moment::LONG_AGO);
+    pub fn note_use_of_secret(&self) {
+        self.is_doubtful.store(true, Relaxed);
+    }
+
+    pub fn is_doubtful(&self) -> bool {
+        self.is_doubtful.load(Relaxed) || self.public.refused.get() != Moment::NEVER
     }
 
     /// Call before content is recorded, so that no restart finds the content without this.
@@ -114,6 +119,7 @@ impl Repo {
             (Some(_), ..) => Visibility::Public,
             (_, Some(_), _) => Visibility::Private,
             (.., Some(_)) => Visibility::Blobs,
+            _ if self.is_doubtful() => Visibility::Doubtful,
             _ => Visibility::Unknown,
         }
     }

@@ -12,18 +12,21 @@ pub enum Visibility {
     /// Blobs were served; no manifest has been asked for.
     Blobs,
     Private,
+    /// Not known, but something was fetched with a secret.
+    Doubtful,
     #[default]
     Unknown,
 }
 
 impl Visibility {
-    const ALL: [Self; 4] = [Self::Public, Self::Blobs, Self::Private, Self::Unknown];
+    const ALL: [Self; 5] = [Self::Public, Self::Blobs, Self::Private, Self::Doubtful, Self::Unknown];
 
     fn as_str(self) -> &'static str {
         match self {
             Self::Public => "public",
             Self::Blobs => "blobs",
             Self::Private => "private",
+            Self::Doubtful => "doubtful",
             Self::Unknown => "unknown",
         }
     }

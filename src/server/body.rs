@@ -121,7 +121,7 @@ impl Buf for Payload {
     fn chunks_vectored<'a>(&'a self, slots: &mut [IoSlice<'a>]) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.chunks_vectored(slots),
-            Self::File(_) if slots.is_empty() => 0,
+            Self::File(unsent) if slots.is_empty() || unsent.span.is_empty() => 0,
             Self::File(unsent) => {
                 unsent.wire.next_span.lock().get_or_insert_with(|| unsent.span.clone());
                 slots.fill(IoSlice::new(&[]));

@@ -3,7 +3,8 @@
 
 create table repositories (
     name text primary key,
-    -- What the upstream last let an anonymous client read: 'public', 'blobs', 'private' or 'unknown'.
+    -- What the upstream last let an anonymous client read: 'public', 'blobs', 'private' or 'unknown';
+    -- 'doubtful' is unknown, with something fetched by a secret.
     visibility text not null,
     -- The digest of a manifest with which to ask again.
     witness text
