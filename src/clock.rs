@@ -66,6 +66,10 @@ impl Latest {
         Moment(self.0.load(Relaxed))
     }
 
+    pub fn clear(&self) {
+        self.0.store(0, Relaxed);
+    }
+
     /// Returns the value before.
     pub fn advance(&self, moment: Moment) -> Moment {
         Moment(self.0.fetch_max(moment.0, Relaxed))

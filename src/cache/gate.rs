@@ -9,8 +9,8 @@ use super::{Result, Target};
 use crate::clock::Moment;
 use crate::config::Credentials;
 use crate::oci::{Digest, Reference};
-use crate::task::{Flight, Flights};
-use crate::upstream::{self, Identity, Route, UpstreamError, Via};
+use crate::task::Flights;
+use crate::upstream::{self, Identity, IdentityKey, Route, UpstreamError};
 
 /// Short, so that a repository that has just been published is soon seen.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(3);
@@ -51,8 +51,9 @@ pub(super) struct Pull {
 }
 
 pub(super) struct State {
-    grants: moka::sync::Cache<(RepoId, Credentials), Arc<Standing>>,
-    questions: Flights<(RepoId, Identity, Subject), upstream::Result<()>>,
+    /// By the fingerprint of a login.
+    pub grants: moka::sync::Cache<(RepoId, Digest), Arc<Standing>>,
+    pub questions: Flights<(RepoId, IdentityKey, Subject), upstream::Result<()>>,
 }
 
 impl Default for State {
@@ -71,7 +72,8 @@ impl Target {
     ) -> Result<T> {
         let own = || {
             let login = puller.login.clone()?;
-            Some(Way::Own(login.clone(), self.core.gate.grants.get_with((self.repo.id, login), Arc::default)))
+            let standing = self.core.gate.grants.get(&(self.repo.id, login.fingerprint()));
+            Some(Way::Own(login, standing.unwrap_or_default()))
         };
         let is_trusted = puller.is_trusted || self.is_shared;
         let is_own_first = !is_trusted && self.repo.public.refused_at().is_some();
@@ -92,10 +94,13 @@ impl Target {
 }
 
 impl Pull {
-    /// For content. The operator's credentials serve public pulls too, since they raise rate limits.
+    /// For content. The operator's credentials serve public pulls too, since they raise rate limits,
+    /// but only while the repository is known to be public now.
     pub fn route(&self) -> Route {
         match &self.way {
-            Way::Trusted | Way::Public if self.target.has_secrets => self.route_as(Identity::Configured),
+            Way::Public if self.target.has_secrets && self.target.is_known_public() => {
+                self.route_as(Identity::Configured)
+            }
             _ => self.own_route(),
         }
     }
@@ -114,7 +119,7 @@ impl Pull {
         Route { upstream: Arc::clone(&self.target.upstream), repository, identity }
     }
 
-    fn standing(&self) -> Option<&Standing> {
+    pub fn standing(&self) -> Option<&Standing> {
         match &self.way {
             Way::Trusted => None,
             Way::Public => Some(&self.target.repo.public),
@@ -126,6 +131,10 @@ impl Pull {
     pub fn is_first_visit(&self) -> bool {
         let repo = &self.target.repo;
         matches!(self.way, Way::Public) && !repo.is_doubtful() && repo.witness.lock().is_none()
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.standing().and_then(Standing::refused_at).is_some()
     }
 
     /// Spares the upstream a question that it has just answered with no.
@@ -170,7 +179,10 @@ impl Pull {
             Subject::Blob(digest) => Some(Reference::Digest(witness.unwrap_or(*digest))),
             Subject::Repository => witness.map(Reference::Digest),
         };
-        let answer = match about.filter(|_| granted().or(standing.refused_at()).is_some()) {
+        let is_mirrored = matches!(self.way, Way::Public)
+            && repo.is_on_anonymous_mirror.load(Relaxed)
+            && !repo.is_doubtful();
+        let answer = match about.filter(|_| is_mirrored || granted().or(standing.refused_at()).is_some()) {
             Some(about) => self.own_route().briefly(&about, || self.ask(subject.clone())).await,
             None => self.ask(subject.clone()).await,
         };
@@ -200,91 +212,5 @@ impl Pull {
 
     fn outlasts_outage(&self, age: Duration) -> bool {
         matches!(self.way, Way::Public) || age < GRANT_LIFETIME
-    }
-
-    fn ask(&self, subject: Subject) -> Flight<upstream::Result<()>> {
-        let (pull, route) = (self.clone(), self.own_route());
-        let key = (self.target.repo.id, route.identity.clone(), subject.clone());
-        self.target.core.gate.questions.join(key, || async move {
-            let witness = pull.target.repo.witness.lock().map(Reference::Digest);
-            let about =
-                if let Subject::Manifest(reference) = &subject { Some(reference.clone()) } else { witness };
-            let answer = match &about {
-                Some(about) => pull.resolve(&route, about).await.map(drop),
-                None => Err(UpstreamError::NotFound),
-            };
-            match (answer, subject) {
-                (Err(UpstreamError::NotFound), Subject::Blob(digest)) => {
-                    pull.ask_about_blob(&route, &digest).await
-                }
-                (Ok(()), Subject::Manifest(Reference::Digest(digest))) => {
-                    *pull.target.repo.witness.lock() = Some(digest);
-                    Ok(())
-                }
-                (answer, _) => answer,
-            }
-        })
-    }
-
-    async fn ask_about_blob(&self, route: &Route, digest: &Digest) -> upstream::Result<()> {
-        let (repo, date) = (&self.target.repo, route.evidence_date());
-        match route.probe(digest).await {
-            Ok((_, Via::Origin)) if route.identity == Identity::Anonymous => {
-                drop(repo.blobs_granted.advance(date))
-            }
-            Ok((_, Via::Origin)) => {}
-            Ok((_, Via::AnonymousMirror)) => {
-                repo.is_on_anonymous_mirror.store(true, Relaxed);
-                return Err(UpstreamError::Unavailable("only a mirror of the upstream answers".into()));
-            }
-            Err(UpstreamError::Refused) if route.identity == Identity::Anonymous => {
-                // Too weak a word to outweigh a manifest's.
-                repo.public.refused.advance(Moment::LONG_AGO);
-                repo.save_change(&self.target.core.catalog).await;
-                return Err(UpstreamError::Refused);
-            }
-            Err(error) => return Err(error),
-        }
-        Ok(())
-    }
-
-    pub async fn resolve(&self, route: &Route, reference: &Reference) -> upstream::Result<Option<Digest>> {
-        let resolve = async { Ok((route.resolve(reference).await?, Via::Origin)) };
-        Ok(self.learn_from(route, resolve).await?.0)
-    }
-
-    /// Runs a request for a manifest, and takes its answer as the upstream's word on the route's identity.
-    pub async fn learn_from<T>(
-        &self,
-        route: &Route,
-        request: impl Future<Output = upstream::Result<(T, Via)>>,
-    ) -> upstream::Result<(T, Via)> {
-        let (repo, asked, date) = (&self.target.repo, Moment::now(), route.evidence_date());
-        let standing = match &route.identity {
-            Identity::Anonymous => Some(&repo.public),
-            Identity::Client(_) => self.standing(),
-            Identity::Configured => None,
-        };
-        let answer = request.await;
-        match (&answer, standing) {
-            (Ok((_, Via::AnonymousMirror)), _) => repo.is_on_anonymous_mirror.store(true, Relaxed),
-            (Ok(_), Some(standing)) => drop(standing.granted.advance(date)),
-            (Err(UpstreamError::Refused), Some(standing)) => drop(standing.refused.advance(asked)),
-            _ => {}
-        }
-        repo.save_change(&self.target.core.catalog).await;
-        answer
-    }
-
-    /// Takes note that a blob was served on `route`, as of `date`.
-    pub fn learn_from_blob(&self, route: &Route, via: Via, date: Moment) {
-        let repo = &self.target.repo;
-        match via {
-            Via::AnonymousMirror => repo.is_on_anonymous_mirror.store(true, Relaxed),
-            Via::Origin if route.identity == Identity::Anonymous && repo.witness.lock().is_none() => {
-                repo.blobs_granted.advance(date);
-            }
-            Via::Origin => {}
-        }
     }
 }

@@ -69,8 +69,9 @@ impl Core {
     }
 
     async fn load_blob(&self, repo: &Repo, digest: &Digest) -> Result<Option<Arc<HeldBlob>>> {
-        match self.store.find(digest) {
-            Some(entry) if self.catalog.has_link(&repo.key, digest).await? => {
+        let Some(entry) = self.store.find(digest) else { return Ok(None) };
+        match self.catalog.blob_size(&repo.key, digest).await? {
+            Some(size) if size == entry.size || self.check_file(&entry).await? => {
                 self.remember_blob(repo, entry).await
             }
             _ => Ok(None),
@@ -107,8 +108,9 @@ impl Core {
 
     /// Records that `repo` may serve a blob.
     pub(super) async fn link(&self, repo: &Repo, entry: Arc<Entry>) -> Result<Option<Arc<HeldBlob>>> {
-        repo.save(&self.catalog).await;
-        warn_unless_saved(self.catalog.add_link(&repo.key, &entry.digest).await);
+        if repo.save(&self.catalog).await {
+            warn_unless_saved(self.catalog.add_link(&repo.key, &entry.digest, entry.size).await);
+        }
         self.remember_blob(repo, entry).await
     }
 
@@ -119,8 +121,7 @@ impl Core {
             .inspect_err(|cause| tracing::warn!(digest = %manifest.digest, "cannot store: {cause}"))
             .ok();
         *repo.witness.lock() = Some(manifest.digest);
-        repo.save(&self.catalog).await;
-        if entry.is_some() {
+        if repo.save(&self.catalog).await && entry.is_some() {
             warn_unless_saved(self.catalog.add_manifest(&repo.key, &manifest).await);
         }
         let held = HeldManifest::new(manifest, entry);

@@ -100,7 +100,7 @@ impl Pull {
         for holder in holders {
             match view.target(holder).await {
                 Ok(target) if target.name() != holder => {}
-                Ok(target) if target.is_open() => return true,
+                Ok(target) if target.is_known_public() && target.anyone_may_pull() => return true,
                 Ok(target) if target.anyone_may_pull() && target.repo.public.refused_at().is_none() => {
                     doubtful.get_or_insert(target);
                 }

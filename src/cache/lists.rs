@@ -13,7 +13,7 @@ use crate::clock::Moment;
 use crate::metrics::Outcome;
 use crate::oci::{Digest, Reference, Tag};
 use crate::task::Flights;
-use crate::upstream::{self, Identity, UpstreamError};
+use crate::upstream::{self, IdentityKey, UpstreamError};
 
 /// How long the later pages of a tag list come from the same fetch as its first.
 const PAGING_TIME: Duration = Duration::from_secs(30);
@@ -24,10 +24,10 @@ const NO_API: &str = "";
 type Tags = Arc<[Tag]>;
 
 pub(super) struct State {
-    tag_fetches: Flights<(RepoId, Identity), upstream::Result<Tags>>,
-    last_tags: moka::sync::Cache<(RepoId, Identity), (Moment, Tags)>,
+    tag_fetches: Flights<(RepoId, IdentityKey), upstream::Result<Tags>>,
+    last_tags: moka::sync::Cache<(RepoId, IdentityKey), (Moment, Tags)>,
     /// Each gives a JSON array, or [`NO_API`].
-    referrer_fetches: Flights<(RepoId, Identity, Digest), upstream::Result<Arc<str>>>,
+    referrer_fetches: Flights<(RepoId, IdentityKey, Digest), upstream::Result<Arc<str>>>,
 }
 
 impl Default for State {
@@ -59,7 +59,7 @@ impl Target {
 impl Pull {
     async fn tags(&self, is_later_page: bool) -> Result<(Tags, Outcome)> {
         let (core, repo, route) = (&self.target.core, &self.target.repo, self.own_route());
-        let (key, last_tags) = ((repo.id, route.identity.clone()), core.lists.last_tags.clone());
+        let (key, last_tags) = ((repo.id, route.identity.key()), core.lists.last_tags.clone());
         let is_current =
             |(date, _): &(Moment, _)| is_later_page && date.elapsed() < self.target.config.cache.access_ttl;
         if let Some((_, tags)) = last_tags.get(&key).filter(is_current) {
@@ -69,7 +69,7 @@ impl Pull {
         let fetched = match route.outage().filter(|_| !held.is_empty()) {
             Some(outage) => Err(outage),
             None => {
-                let fetch = core.lists.tag_fetches.join(key.clone(), || async move {
+                let fetch = core.lists.tag_fetches.join(key, || async move {
                     let date = route.evidence_date();
                     let tags = sorted(route.tags().await?);
                     last_tags.insert(key, (date, Arc::clone(&tags)));
@@ -92,7 +92,7 @@ impl Pull {
         let saved: Option<Arc<str>> =
             core.catalog.referrer_list(self.target.as_str(), subject).await?.map(Arc::from);
         let fetch = || {
-            let key = (self.target.repo.id, route.identity.clone(), *subject);
+            let key = (self.target.repo.id, route.identity.key(), *subject);
             let (target, route, subject, saved) =
                 (Arc::clone(&self.target), route.clone(), *subject, saved.clone());
             core.lists.referrer_fetches.join(key, || async move {

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use super::gate::{Pull, Puller, Subject};
+use super::gate::{Pull, Puller, Subject, Way};
 use super::memory::{HeldManifest, HeldTag};
 use super::repo::RepoId;
-use super::{Result, Target};
+use super::{CacheError, Result, Target};
 use crate::clock::{Latest, Moment};
 use crate::metrics::Outcome;
 use crate::oci::{Digest, Reference};
 use crate::task::{Flight, Flights};
-use crate::upstream::{self, Identity, UpstreamError, Via};
+use crate::upstream::{self, Identity, IdentityKey, Route, UpstreamError, Via};
 
 pub(super) type Answer = (Arc<HeldManifest>, Outcome);
-pub(super) type Fetches = Flights<(RepoId, Identity, Reference), upstream::Result<Answer>>;
+pub(super) type Fetches = Flights<(RepoId, IdentityKey, Reference), upstream::Result<Answer>>;
 
 impl Target {
     pub async fn manifest(self: &Arc<Self>, reference: &Reference, puller: &Puller) -> Result<Answer> {
@@ -47,13 +47,21 @@ impl Pull {
     ) -> Result<T> {
         let subject = || Subject::Manifest(about.clone());
         self.unless_just_refused()?;
-        // With the operator's credentials, even a 404 would say something about a private repository.
-        if self.route().identity == Identity::Configured {
-            self.confirm(subject).await?;
+        // The operator's credentials are lent only after an anonymous yes. Without one, `work` goes without.
+        if self.target.has_secrets && matches!(self.way, Way::Public) && !self.target.is_known_public() {
+            match self.own_route().briefly(about, || self.ask(subject())).await {
+                Err(answer) if !answer.is_outage() => return Err(answer.into()),
+                _ => {}
+            }
         }
-        let answer = work.await?;
-        self.confirm(subject).await?;
-        Ok(answer)
+        match work.await {
+            Ok(answer) => self.confirm(subject).await.map(|()| answer),
+            // The last word stands, whether or not there is a copy that it could give away.
+            Err(CacheError::Upstream(error)) if error.is_outage() && self.was_refused() => {
+                Err(UpstreamError::Refused.into())
+            }
+            Err(error) => Err(error),
+        }
     }
 
     pub(super) async fn fetch_guarded(&self, reference: Reference) -> Result<Answer> {
@@ -61,12 +69,13 @@ impl Pull {
     }
 
     pub(super) fn fetch(&self, reference: Reference) -> Flight<upstream::Result<Answer>> {
-        let (pull, key) = (self.clone(), (self.target.repo.id, self.route().identity, reference.clone()));
-        self.target.core.manifest_fetches.join(key, || async move { pull.download(&reference).await })
+        let (pull, route) = (self.clone(), self.route());
+        let key = (self.target.repo.id, route.identity.key(), reference.clone());
+        self.target.core.manifest_fetches.join(key, || async move { pull.download(route, &reference).await })
     }
 
-    async fn download(&self, reference: &Reference) -> upstream::Result<Answer> {
-        let (core, repo, route, asked) = (&self.target.core, &self.target.repo, self.route(), Moment::now());
+    async fn download(&self, route: Route, reference: &Reference) -> upstream::Result<Answer> {
+        let (core, repo, asked) = (&self.target.core, &self.target.repo, Moment::now());
         // Another fetch may have ended since the caller looked.
         if let Reference::Digest(digest) = reference
             && let Some(held) = core.memory.manifest(repo.id, digest)
@@ -85,9 +94,14 @@ impl Pull {
         let (fetched, via) = fetched?;
         if route.identity != Identity::Anonymous && via == Via::Origin {
             repo.note_use_of_secret();
-            // Some registries hide a private repository behind 404.
-            if matches!(hidden, Some(UpstreamError::NotFound)) {
-                repo.public.refused.advance(Moment::now());
+            match hidden {
+                // Some registries hide a private repository behind 404.
+                Some(UpstreamError::NotFound) => {
+                    repo.public.refused.advance(Moment::now());
+                }
+                // An earlier yes says nothing about this manifest.
+                Some(error) if error.is_outage() => repo.public.granted.clear(),
+                _ => {}
             }
         }
         let held = core.add_manifest(repo, fetched.manifest).await;

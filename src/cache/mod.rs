@@ -4,6 +4,7 @@
 mod blobs;
 mod content;
 mod error;
+mod evidence;
 mod fill;
 mod gate;
 mod holdings;

@@ -93,9 +93,9 @@ impl Repo {
         self.is_doubtful.load(Relaxed) || self.public.refused.get() != Moment::NEVER
     }
 
-    /// Call before content is recorded, so that no restart finds the content without this.
-    pub async fn save(&self, catalog: &Catalog) {
-        self.save_if(catalog, |_| true).await;
+    /// Content is recorded only after this has succeeded, so that no restart finds it under an old status.
+    pub async fn save(&self, catalog: &Catalog) -> bool {
+        self.save_if(catalog, |_| true).await
     }
 
     /// Leaves no row for a name that has never held anything.
@@ -103,7 +103,7 @@ impl Repo {
         self.save_if(catalog, |saved| *saved != RepositoryRecord::default()).await;
     }
 
-    async fn save_if(&self, catalog: &Catalog, is_wanted: impl FnOnce(&RepositoryRecord) -> bool) {
+    async fn save_if(&self, catalog: &Catalog, is_wanted: impl FnOnce(&RepositoryRecord) -> bool) -> bool {
         let mut saved = self.saved.lock().await;
         let record = RepositoryRecord { visibility: self.visibility(), witness: *self.witness.lock() };
         // Any witness will do, so a new one alone is not worth a write.
@@ -112,6 +112,7 @@ impl Repo {
         if is_news && is_wanted(&saved) {
             warn_unless_saved(catalog.save_repository(&self.key, record).await.map(|()| *saved = record));
         }
+        saved.visibility == record.visibility
     }
 
     fn visibility(&self) -> Visibility {

@@ -11,9 +11,9 @@ use crate::clock::{Latest, Moment};
 use crate::metrics::Outcome;
 use crate::oci::{Reference, Tag};
 use crate::task::Flights;
-use crate::upstream::{self, Identity, UpstreamError};
+use crate::upstream::{self, IdentityKey, UpstreamError};
 
-pub(super) type Checks = Flights<(RepoId, Identity, Tag), upstream::Result<Answer>>;
+pub(super) type Checks = Flights<(RepoId, IdentityKey, Tag), upstream::Result<Answer>>;
 
 impl Pull {
     pub(super) async fn by_tag(&self, tag: &Tag) -> Result<Answer> {
@@ -35,14 +35,14 @@ impl Pull {
     }
 
     async fn check_guarded(&self, tag: &Tag, copy: Arc<HeldTag>) -> Result<Answer> {
-        let (reference, route) = (Reference::Tag(tag.clone()), self.route());
+        let reference = Reference::Tag(tag.clone());
         let check = || {
-            let key = (self.target.repo.id, route.identity.clone(), tag.clone());
+            let key = (self.target.repo.id, self.route().identity.key(), tag.clone());
             let (pull, tag, copy) = (self.clone(), tag.clone(), Arc::clone(&copy));
             self.target.core.tag_checks.join(key, || async move { pull.check(&tag, &copy).await })
         };
         let answer = async {
-            match route.briefly(&reference, check).await {
+            match self.route().briefly(&reference, check).await {
                 Err(UpstreamError::Offline) => Ok((self.stand_in(tag, &copy).await?, Outcome::Hit)),
                 Err(outage) if outage.is_outage() => {
                     tracing::warn!(repository = self.target.as_str(), %tag, "cannot check a tag: {outage}");

@@ -101,10 +101,8 @@ impl Target {
         &self.repo.key
     }
 
-    /// Whether anyone at all may read it, as far as is known.
-    pub(super) fn is_open(&self) -> bool {
+    pub(super) fn is_known_public(&self) -> bool {
         self.repo.public.granted_at().is_some_and(|at| at.elapsed() < self.config.cache.access_ttl)
-            && self.anyone_may_pull()
     }
 
     pub(super) fn anyone_may_pull(&self) -> bool {

@@ -29,9 +29,11 @@ impl Catalog {
         .map(drop)
     }
 
-    pub async fn has_link(&self, repository: &str, digest: &Digest) -> Result<bool> {
-        let row = query("select 1 from links where repository = $1 and digest = $2");
-        Ok(row.bind(repository).bind(digest.to_string()).fetch_optional(&self.readers).await?.is_some())
+    /// `None` unless the repository may serve this blob.
+    pub async fn blob_size(&self, repository: &str, digest: &Digest) -> Result<Option<u64>> {
+        let size = query_scalar("select size from links where repository = $1 and digest = $2");
+        let size = size.bind(repository).bind(digest.to_string()).fetch_optional(&self.readers).await?;
+        Ok(size.map(i64::cast_unsigned))
     }
 
     /// Some of the repositories that may serve a blob, those of `registry` first.
@@ -58,13 +60,17 @@ impl Catalog {
         Ok(rows.iter().filter_map(|(name, kind)| Some((name.parse().ok()?, *kind == 1))).collect())
     }
 
-    pub async fn add_link(&self, repository: &str, digest: &Digest) -> Result<()> {
-        query("insert into links (repository, digest, origin) values ($1, $2, 'proxied') on conflict do nothing")
-            .bind(repository)
-            .bind(digest.to_string())
-            .execute(&self.writer)
-            .await
-            .map(drop)
+    pub async fn add_link(&self, repository: &str, digest: &Digest, size: u64) -> Result<()> {
+        query(
+            "insert into links (repository, digest, size, origin) values ($1, $2, $3, 'proxied')
+             on conflict (repository, digest) do update set size = excluded.size",
+        )
+        .bind(repository)
+        .bind(digest.to_string())
+        .bind(size.cast_signed())
+        .execute(&self.writer)
+        .await
+        .map(drop)
     }
 
     /// What a tag has meant and since when, the latest first.

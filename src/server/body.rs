@@ -68,6 +68,7 @@ impl http_body::Body for Body {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Payload>, CacheError>>> {
         let payload = self.poll_payload(context);
+        self.wire.note_progress();
         self.waiting = payload.is_pending().then(|| self.wire.waiting());
         let payload = ready!(payload).inspect_err(|error| tracing::warn!("aborting a response: {error}"))?;
         if let Some(payload) = payload.as_ref().filter(|_| self.content.is_counted) {

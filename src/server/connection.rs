@@ -27,6 +27,9 @@ use crate::cache::Content;
 use crate::metrics::{Counted, METRICS};
 
 const HEAD_LIMIT: usize = 64 << 10;
+/// Encrypted bytes are copies, and what waits in the kernel goes cold there.
+#[cfg(target_os = "linux")]
+const UNSENT_LIMIT: u32 = 128 << 10;
 const STREAM_LIMIT: u32 = 128;
 
 /// All that a connection's requests share.
@@ -43,6 +46,10 @@ impl Server {
         let (tls, idle) = (config.tls.clone(), config.timeouts.client_idle);
         let wire = Arc::new(Wire::new(tls.is_none()));
         stream.set_nodelay(true).ok();
+        #[cfg(target_os = "linux")]
+        if tls.is_some() {
+            socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_LIMIT).ok();
+        }
         let socket = Socket::new(stream, Arc::clone(&wire));
         let (server, shared) = (Arc::clone(&self), Arc::clone(&wire));
         let session = |peer| Session { server, peer, wire: shared };

@@ -22,7 +22,7 @@ use crate::store::FileSpan;
 pub struct Wire {
     pub sends_files: bool,
     pub next_span: Mutex<Option<FileSpan>>,
-    has_written: AtomicBool,
+    has_progressed: AtomicBool,
     waiting: AtomicU32,
 }
 
@@ -32,17 +32,23 @@ pub struct Waiting(Arc<Wire>);
 impl Wire {
     pub fn new(is_plain_tcp: bool) -> Self {
         let sends_files = is_plain_tcp && cfg!(target_os = "linux");
-        Self { sends_files, next_span: Mutex::default(), has_written: false.into(), waiting: 0.into() }
+        Self { sends_files, next_span: Mutex::default(), has_progressed: false.into(), waiting: 0.into() }
     }
 
     pub fn waiting(self: &Arc<Self>) -> Waiting {
+        self.note_progress();
         self.waiting.fetch_add(1, Relaxed);
         Waiting(Arc::clone(self))
     }
 
+    /// For responses alone: an HTTP/2 client could keep up pings for ever.
+    pub fn note_progress(&self) {
+        self.has_progressed.store(true, Relaxed);
+    }
+
     /// Since the last call.
     pub fn was_active(&self) -> bool {
-        self.has_written.swap(false, Relaxed) || self.waiting.load(Relaxed) > 0
+        self.has_progressed.swap(false, Relaxed) || self.waiting.load(Relaxed) > 0
     }
 }
 
@@ -66,7 +72,7 @@ impl Socket {
         &self,
         context: &mut Context<'_>,
         before: &[IoSlice<'_>],
-        span: &FileSpan,
+        span: Option<&FileSpan>,
     ) -> Poll<io::Result<usize>> {
         loop {
             ready!(self.stream.poll_write_ready(context))?;
@@ -78,21 +84,24 @@ impl Socket {
     }
 }
 
-/// Zero, from a file that was cut, makes hyper end the connection.
+/// `sendmsg` is quicker than `writev`, which passes through the file layer. Zero, from a file that was
+/// cut, makes hyper end the connection.
 #[cfg(target_os = "linux")]
-fn send(stream: &TcpStream, before: &[IoSlice<'_>], span: &FileSpan) -> io::Result<usize> {
+fn send(stream: &TcpStream, slices: &[IoSlice<'_>], span: Option<&FileSpan>) -> io::Result<usize> {
     use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
-    Ok(match before.iter().rposition(|slice| !slice.is_empty()) {
-        Some(last) => {
-            sendmsg(stream, &before[..=last], &mut SendAncillaryBuffer::default(), SendFlags::MORE)?
+    let count = slices.iter().rposition(|slice| !slice.is_empty()).map_or(0, |last| last + 1);
+    let flags = if span.is_some() { SendFlags::MORE } else { SendFlags::empty() };
+    Ok(match span.filter(|_| count == 0) {
+        Some(span) => {
+            rustix::fs::sendfile(stream, span.fd(), Some(&mut span.range.start.clone()), span.len())?
         }
-        None => rustix::fs::sendfile(stream, span.fd(), Some(&mut span.range.start.clone()), span.len())?,
+        None => sendmsg(stream, &slices[..count], &mut SendAncillaryBuffer::default(), flags)?,
     })
 }
 
 #[cfg(not(target_os = "linux"))]
-fn send(_: &TcpStream, _: &[IoSlice<'_>], _: &FileSpan) -> io::Result<usize> {
-    Err(io::ErrorKind::Unsupported.into())
+fn send(stream: &TcpStream, slices: &[IoSlice<'_>], _: Option<&FileSpan>) -> io::Result<usize> {
+    Ok(rustix::io::writev(stream, slices)?)
 }
 
 impl AsyncWrite for Socket {
@@ -101,17 +110,18 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let span = self.wire.next_span.lock().take();
-        let written = ready!(match span {
-            Some(span) => self.poll_send(context, slices, &span),
-            None => Pin::new(&mut self.stream).poll_write_vectored(context, slices),
-        });
-        self.wire.has_written.store(true, Relaxed);
-        Poll::Ready(written)
+        match span {
+            Some(span) => self.poll_send(context, slices, Some(&span)).map_ok(|sent| {
+                self.wire.note_progress();
+                sent
+            }),
+            None => self.poll_send(context, slices, None),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -15,20 +15,36 @@ use super::token::{Authorization, TokenOrder, Tokens};
 use super::transport::{Destination, Request, Transport, follow};
 use crate::clock::{Latest, Moment};
 use crate::config::{Config, CredentialSource, Credentials, EndpointConfig};
-use crate::oci::{Registry, Repository};
+use crate::oci::{Digest, Registry, Repository};
 
 /// Registries whose token service is known to be on another host.
 const TOKEN_HOSTS: [(&str, &str); 2] =
     [("registry-1.docker.io", "auth.docker.io"), ("registry.gitlab.com", "gitlab.com")];
 
+const CREDENTIALS_REST: Duration = Duration::from_mins(1);
+
 /// As whom an upstream is asked.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Identity {
     Anonymous,
     /// With the operator's credentials and client certificate.
     Configured,
     /// With a client's own login, and nothing of the operator's.
     Client(Credentials),
+}
+
+/// Tells identities apart without keeping a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct IdentityKey(bool, Option<Digest>);
+
+impl Identity {
+    pub fn login(&self) -> Option<&Credentials> {
+        if let Self::Client(credentials) = self { Some(credentials) } else { None }
+    }
+
+    pub fn key(&self) -> IdentityKey {
+        IdentityKey(*self == Self::Configured, self.login().map(Credentials::fingerprint))
+    }
 }
 
 pub struct Endpoint {
@@ -42,6 +58,8 @@ pub struct Endpoint {
     pub tokens: Tokens,
     helper: Helper,
     shunned_until: Latest,
+    /// When the operator's credentials last failed where none were needed.
+    credentials_failed: Latest,
 }
 
 /// What a request shows of its sender.
@@ -76,6 +94,7 @@ impl Endpoint {
             challenge: Mutex::default(),
             helper: Helper::default(),
             shunned_until: Latest::default(),
+            credentials_failed: Latest::default(),
         })
     }
 
@@ -148,6 +167,15 @@ impl Endpoint {
 
     /// Credentials that have gone bad must not stop public pulls.
     async fn send_as_operator(&self, request: &Request, repository: &Repository) -> Result<Reply> {
+        let without =
+            || self.exchange(request, repository, Badge { credentials: None, with_certificate: true });
+        // Repeating a wrong password can get an account locked.
+        if self.credentials_failed.get().elapsed() < CREDENTIALS_REST {
+            let reply = without().await;
+            if !is_refusal(&reply) {
+                return reply;
+            }
+        }
         let mut rejected = None;
         let failure = loop {
             let credentials = match self.configured_credentials(repository, rejected.as_ref()).await {
@@ -159,19 +187,20 @@ impl Endpoint {
             };
             let badge = Badge { credentials: credentials.as_ref(), with_certificate: true };
             let reply = self.exchange(request, repository, badge).await;
-            if !is_refusal(&reply) || credentials.is_none() {
-                return reply;
+            match reply {
+                Err(limited @ UpstreamError::Limited { .. }) if credentials.is_some() => break limited,
+                reply if !is_refusal(&reply) || credentials.is_none() => return reply,
+                _ => {}
             }
             if std::mem::replace(&mut rejected, credentials).is_some() {
                 break UpstreamError::Refused;
             }
         };
-        let reply =
-            self.exchange(request, repository, Badge { credentials: None, with_certificate: true }).await;
+        let reply = without().await;
         if is_refusal(&reply) {
             return Err(failure);
         }
-        if request.method == Method::GET {
+        if reply.is_ok() && self.credentials_failed.advance(Moment::now()).elapsed() > CREDENTIALS_REST {
             tracing::warn!(upstream = %self.host, "the configured credentials do not work: {failure}");
         }
         reply

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::error::{Result, UpstreamError};
 use super::reply::Reply;
-use super::{Identity, Route, Upstream};
+use super::{Identity, IdentityKey, Route, Upstream};
 use crate::metrics::METRICS;
 use crate::oci::{Reference, Repository};
 use crate::task::Flight;
@@ -24,7 +24,7 @@ pub struct Health {
     outage: Mutex<Option<UpstreamError>>,
     prober: Arc<tokio::sync::Mutex<()>>,
     /// Identities that were told to slow down, and until when.
-    held: moka::sync::Cache<Identity, (Instant, UpstreamError)>,
+    held: moka::sync::Cache<IdentityKey, (Instant, UpstreamError)>,
 }
 
 impl Health {
@@ -69,7 +69,8 @@ impl Route {
         if self.upstream.is_offline {
             return Err(UpstreamError::Offline);
         }
-        if let Some((_, error)) = health.held.get(&self.identity).filter(|(until, _)| started < *until) {
+        if let Some((_, error)) = health.held.get(&self.identity.key()).filter(|(until, _)| started < *until)
+        {
             return Err(error);
         }
         let check = check();
@@ -81,7 +82,7 @@ impl Route {
         match &result {
             Err(error @ UpstreamError::Limited { retry_after, .. }) => {
                 let until = Instant::now() + retry_after.unwrap_or(USUAL_HOLD).min(LONGEST_HOLD);
-                health.held.insert(self.identity.clone(), (until, error.clone()));
+                health.held.insert(self.identity.key(), (until, error.clone()));
             }
             Err(error) if error.is_outage() && started.elapsed() > SLOW_FAILURE => {
                 self.begin_outage(error, about)

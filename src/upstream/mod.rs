@@ -21,7 +21,7 @@ use prometheus::IntCounter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use blob::BlobOrigin;
-pub use endpoint::Identity;
+pub use endpoint::{Identity, IdentityKey};
 pub use error::{Result, UpstreamError};
 pub use manifest::FetchedManifest;
 pub use route::{Route, Via};
@@ -38,6 +38,8 @@ const LOOKUP_LIMIT: usize = 2048;
 /// Downloads that are running or queued.
 const FILL_LIMIT: usize = 2048;
 const DOWNLOAD_LIMIT: usize = 128;
+/// Relays run at their clients' pace, so they do not take the places of downloads.
+const RELAY_LIMIT: usize = 128;
 /// Further connections, for ranges.
 const RANGE_LIMIT: usize = 48;
 
@@ -46,14 +48,16 @@ pub struct Allowance {
     lookups: Arc<Semaphore>,
     fills: Arc<Semaphore>,
     downloads: Arc<Semaphore>,
+    relays: Arc<Semaphore>,
     ranges: Arc<Semaphore>,
 }
 
 impl Default for Allowance {
     fn default() -> Self {
-        let [lookups, fills, downloads, ranges] = [LOOKUP_LIMIT, FILL_LIMIT, DOWNLOAD_LIMIT, RANGE_LIMIT]
-            .map(|limit| Arc::new(Semaphore::new(limit)));
-        Self { lookups, fills, downloads, ranges }
+        let [lookups, fills, downloads, relays, ranges] =
+            [LOOKUP_LIMIT, FILL_LIMIT, DOWNLOAD_LIMIT, RELAY_LIMIT, RANGE_LIMIT]
+                .map(|limit| Arc::new(Semaphore::new(limit)));
+        Self { lookups, fills, downloads, relays, ranges }
     }
 }
 
@@ -105,9 +109,17 @@ impl Upstream {
         self.admit(&self.allowance.fills)
     }
 
-    /// Waits for a place among the running downloads, but not for longer than a client would.
     pub async fn download_slot(&self) -> Result<OwnedSemaphorePermit> {
-        let slot = Arc::clone(&self.allowance.downloads).acquire_owned();
+        self.wait_for(&self.allowance.downloads).await
+    }
+
+    pub async fn relay_slot(&self) -> Result<OwnedSemaphorePermit> {
+        self.wait_for(&self.allowance.relays).await
+    }
+
+    /// Waits no longer than a client would.
+    async fn wait_for(&self, places: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {
+        let slot = Arc::clone(places).acquire_owned();
         let slot = tokio::time::timeout(self.timeouts.upstream_answer, slot).await;
         slot.ok().and_then(|slot| slot.ok()).ok_or_else(|| self.busy())
     }

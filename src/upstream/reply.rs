@@ -6,12 +6,17 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use http::StatusCode;
 use http::header::{self, AsHeaderName};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::error::{Result, UpstreamError, root_cause};
 use super::transport::Destination;
 
 const ERROR_BODY_LIMIT: usize = 16 << 10;
+
+const SMALL_BODY: usize = 64 << 10;
+/// Bytes of larger ones that may be on their way into memory at once.
+static LARGE_BODIES: Semaphore = Semaphore::const_new(128 << 20);
 
 pub struct Reply {
     pub response: reqwest::Response,
@@ -89,12 +94,16 @@ impl Reply {
     }
 
     pub async fn body(&mut self, limit: usize) -> Result<Bytes> {
-        let mut body = Vec::new();
+        let (mut body, mut room) = (Vec::new(), Vec::new());
         while let Some(chunk) = self.chunk().await? {
             if body.len() + chunk.len() > limit {
                 let limit = ByteSize(limit as u64).display().iec();
                 let cause = format!("the answer from {} is over the limit of {limit:.0}", self.host());
                 return Err(UpstreamError::invalid(cause));
+            }
+            if body.len() + chunk.len() > SMALL_BODY {
+                let busy = |_| UpstreamError::Busy("memory for large manifests and lists".into());
+                room.push(LARGE_BODIES.try_acquire_many(chunk.len() as u32).map_err(busy)?);
             }
             body.extend_from_slice(&chunk);
         }

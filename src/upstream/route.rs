@@ -90,11 +90,7 @@ impl Route {
 
     /// How current the origin's next answer will be, which depends on the age of the token behind it.
     pub fn evidence_date(&self) -> Moment {
-        let credentials = match &self.identity {
-            Identity::Client(credentials) => Some(credentials),
-            Identity::Anonymous | Identity::Configured => None,
-        };
-        self.upstream.main.tokens.issued(&self.repository, credentials).unwrap_or_else(Moment::now)
+        self.upstream.main.tokens.issued(&self.repository, self.identity.login()).unwrap_or_else(Moment::now)
     }
 
     pub(super) fn origin(&self) -> Server {
@@ -118,8 +114,8 @@ impl Route {
         ask: impl Fn(Server) -> F,
     ) -> Result<(T, Via)> {
         let has_secrets = |mirror: &Server| mirror.endpoint.has_secrets_for(&self.repository);
-        let is_vouched =
-            self.mirrors().any(|it| has_secrets(&it) && !it.endpoint.is_shunned()) && vouch.await;
+        let is_vouched = self.mirrors().any(|it| has_secrets(&it) && !it.endpoint.is_shunned())
+            && timeout(MIRROR_PATIENCE, vouch).await == Ok(true);
         let (shunned, mut servers): (Vec<_>, Vec<_>) =
             self.mirrors().partition(|it| it.endpoint.is_shunned());
         servers.push(self.origin());

@@ -41,7 +41,7 @@ pub struct Download {
     pub core: Arc<Core>,
     pub partial: Arc<Partial>,
     pub plan: Mutex<Plan>,
-    pace: Mutex<Pace>,
+    pub pace: Mutex<Pace>,
     size: Option<u64>,
 }
 

@@ -58,8 +58,6 @@ pub enum Joined {
 pub struct Fill {
     origin: Arc<BlobOrigin>,
     first_route: Route,
-    /// Whether anyone may read the repository that it began with.
-    is_open: bool,
     progress: watch::Sender<Progress>,
     askers: Mutex<Askers>,
     /// Offsets ahead of the front at which readers wait.
@@ -103,7 +101,6 @@ impl Fills {
         let fill = Arc::new(Fill {
             origin,
             first_route: route.clone(),
-            is_open: target.is_open(),
             progress: watch::Sender::default(),
             askers: Askers::Waiting(vec![Arc::clone(&target.repo)]).into(),
             wanted: Mutex::default(),
@@ -129,22 +126,18 @@ impl Fills {
 }
 
 impl Fill {
-    /// A fill moves between its routes, so across upstreams it is shared only where all may read all.
+    /// Until it is verified, a fill is only its upstream's word, so no other upstream's clients follow it.
     fn admits(&self, pull: &Pull) -> bool {
         self.origin.upstream.registry == pull.target.upstream.registry
-            || self.is_open && pull.target.is_open()
     }
 
     /// Whether a request on `route` could expect nothing better than this fill's `failure`.
     pub fn failure_applies_to(&self, route: &Route, failure: &UpstreamError) -> bool {
-        let is_general = failure.is_outage() && !matches!(failure, UpstreamError::Limited { .. });
-        self.first_route.is_same(route)
-            || is_general && self.origin.upstream.registry == route.upstream.registry
+        self.first_route.is_same(route) || matches!(failure, UpstreamError::TimedOut(_))
     }
 
     pub fn serves(&self, repo: &Repo) -> bool {
-        let is_first = self.first_route.upstream.registry == *repo.name.registry()
-            && self.first_route.repository == *repo.name.repository();
+        let is_first = self.first_route.repository == *repo.name.repository();
         is_first
             || matches!(&*self.askers.lock(), Askers::Waiting(repos) if repos.iter().any(|it| it.id == repo.id))
     }

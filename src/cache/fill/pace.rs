@@ -28,11 +28,19 @@ struct Window {
     received_before: u64,
     last_look: Instant,
     connection_seconds: f64,
+    /// Of those, the ones spent waiting for the disk.
+    held_up_seconds: f64,
 }
 
 impl Window {
     fn new(now: Instant, received: u64) -> Self {
-        Self { began: now, received_before: received, last_look: now, connection_seconds: 0.0 }
+        Self {
+            began: now,
+            received_before: received,
+            last_look: now,
+            connection_seconds: 0.0,
+            held_up_seconds: 0.0,
+        }
     }
 }
 
@@ -59,6 +67,10 @@ impl Pace {
         self.latency = self.latency.min(latency);
     }
 
+    pub fn note_wait_for_disk(&mut self, wait: Duration) {
+        self.window.held_up_seconds += wait.as_secs_f64();
+    }
+
     /// A range has failed, while `others` still run.
     pub fn back_off(&mut self, others: usize) {
         self.allowed = (self.allowed - 1).min(others).max(1);
@@ -76,16 +88,17 @@ impl Pace {
             return;
         }
         let (total, each) = (bytes / seconds, bytes / window.connection_seconds.max(seconds));
+        let could_take_more = total < FAST_ENOUGH && window.held_up_seconds < window.connection_seconds / 4.0;
         self.window = Window::new(now, received);
         if self.wanted == 1 {
             self.single_rate = each;
             let is_long =
                 remaining as f64 > (2.0 * MIB).max(each * (2.0 * self.latency.as_secs_f64() + 0.05));
-            self.wanted = if is_long && total < FAST_ENOUGH { FIRST_STEP } else { 1 };
+            self.wanted = if is_long && could_take_more { FIRST_STEP } else { 1 };
             return;
         }
         self.single_rate = self.single_rate.max(each);
-        if each > 0.7 * self.single_rate && total < FAST_ENOUGH {
+        if each > 0.7 * self.single_rate && could_take_more {
             self.wanted = (2 * self.wanted).min(CONNECTION_LIMIT);
         } else if total < 1.2 * self.single_rate {
             // One fills the link. A second hides the pauses between requests.
@@ -101,8 +114,8 @@ impl Pace {
     /// Long enough that the pauses between requests cost little, and shorter towards the end, so that all
     /// connections finish together.
     pub fn piece(&self, unclaimed: u64) -> u64 {
-        let longest = (6 * self.head_start()).min(LARGEST_PIECE as u64);
-        (unclaimed / self.connections() as u64).clamp(self.head_start() / 2, longest)
+        let longest = (4 * self.head_start()).min(LARGEST_PIECE as u64);
+        (unclaimed / (2 * self.connections() as u64)).clamp(self.head_start() / 2, longest)
     }
 
     /// How much longer a connection must need before another is worth starting on its bytes.

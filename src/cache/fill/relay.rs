@@ -42,7 +42,7 @@ impl Relay {
             start: range.start,
             sent: reaches_end.then_some(hasher),
             held_back: None,
-            _slot: origin.upstream.download_slot().await?,
+            _slot: origin.upstream.relay_slot().await?,
             origin,
         })
     }

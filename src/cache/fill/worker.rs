@@ -1,7 +1,7 @@
 //! One connection of a fill: from the upstream into the file.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
@@ -48,7 +48,9 @@ impl Download {
             while !bytes.is_empty() {
                 let ours = self.plan.lock().receive(claim, bytes.len());
                 if ours > 0 {
+                    let offered = Instant::now();
                     writer.send(bytes.split_to(ours)).await.ok();
+                    self.pace.lock().note_wait_for_disk(offered.elapsed());
                 } else if role == Role::Helper || !self.run_on(claim).await {
                     return Ok(());
                 }

@@ -23,6 +23,7 @@ create index manifests_by_digest on manifests (digest);
 create table links (
     repository text not null,
     digest text not null,
+    size bigint not null,
     origin text not null,
     primary key (repository, digest)
 );
