@@ -53,6 +53,21 @@ impl From<Moment> for SystemTime {
     }
 }
 
+/// RFC 3339, in UTC.
+impl serde::Serialize for Moment {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_rfc3339_millis((*self).into()))
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Moment {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        humantime::parse_rfc3339(&String::deserialize(input)?)
+            .map(Self::from)
+            .map_err(serde::de::Error::custom)
+    }
+}
+
 /// The latest of the moments that it was given.
 #[derive(Debug, Default)]
 pub struct Latest(AtomicU64);

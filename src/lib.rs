@@ -8,6 +8,7 @@ pub mod cli;
 pub mod server;
 
 pub mod access;
+pub mod preheat;
 
 pub mod cache;
 

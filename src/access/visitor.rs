@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::{Audience, Proof};
 use crate::cache::{Puller, Target};
-use crate::config::{Config, Credentials, Forwarding, Permission, Principal};
+use crate::config::{Config, Credentials, Permission, Principal, Reach};
 use crate::oci::Name;
 
 pub struct Visitor<'a> {
@@ -30,15 +30,13 @@ pub enum Denial {
 }
 
 impl Visitor<'_> {
-    pub fn require(
-        &self,
-        config: &Config,
-        permission: Permission,
-        repository: Option<&str>,
-    ) -> Result<(), Denial> {
-        let user = if let Proof::User(user) = self.proof { Some(&**user) } else { self.certified_user };
-        let principal = Principal { user, address: self.address };
-        if matches!(self.proof, Proof::Admin) || config.access.allow(principal, permission, repository) {
+    pub fn user(&self) -> Option<&str> {
+        if let Proof::User(user) = self.proof { Some(user) } else { self.certified_user }
+    }
+
+    pub fn require(&self, config: &Config, permission: Permission, reach: Reach<'_>) -> Result<(), Denial> {
+        let principal = Principal { user: self.user(), address: self.address };
+        if matches!(self.proof, Proof::Admin) || config.access.allow(principal, permission, reach) {
             return Ok(());
         }
         let could_sign_in = config.users.is_some() || permission != Permission::Pull;
@@ -50,7 +48,7 @@ impl Visitor<'_> {
     }
 
     pub fn puller(&self, source: &Source, target: &Target) -> Result<Puller, Denial> {
-        let may = |permission| self.require(&target.config, permission, Some(target.as_str()));
+        let may = |permission| self.require(&target.config, permission, Reach::In(target.as_str()));
         may(Permission::Pull)?;
         Ok(Puller { is_trusted: may(Permission::PullPrivate).is_ok(), login: self.login_for(source, target) })
     }
@@ -65,12 +63,7 @@ impl Visitor<'_> {
             Audience::Challenged(Some(challenged)) if challenged == registry => source.is_from_ns,
             Audience::Challenged(Some(_)) => return None,
         };
-        let is_forwarded = match target.upstream.config.forwarding {
-            Forwarding::Auto => is_for_source && target.name().registry() == registry,
-            Forwarding::Always => true,
-            Forwarding::Never => false,
-        };
-        is_forwarded.then(|| login.clone())
+        target.takes_login(is_for_source).then(|| login.clone())
     }
 }
 

@@ -10,13 +10,13 @@ use tokio::time::timeout;
 
 use super::content::{Chunk, Content, HOLDBACK};
 use super::fill::Fill;
-use super::gate::{Pull, Puller, Subject};
+use super::gate::{Pull, Puller, Subject, Way};
 use super::links::Obtained;
 use super::memory::HeldBlob;
 use super::{CacheError, Result, Target};
 use crate::clock::Moment;
 use crate::metrics::Outcome;
-use crate::oci::{ByteRange, Digest, content_headers};
+use crate::oci::{ByteRange, Digest, Reference, content_headers};
 use crate::store::{BlobFile, FileSpan};
 use crate::task::{Flight, blocking};
 
@@ -89,7 +89,24 @@ impl Target {
             }
             Box::pin(pull.miss_guarded(digest, reading)).await
         };
-        self.enter(puller, find).await
+        match self.enter(puller, find).await {
+            Err(failure) => {
+                Box::pin(self.pinned_blob(digest, reading, puller, &failure)).await.ok_or(failure)
+            }
+            found => found,
+        }
+    }
+
+    async fn pinned_blob(
+        self: &Arc<Self>,
+        digest: &Digest,
+        reading: Reading,
+        puller: &Puller,
+        failure: &CacheError,
+    ) -> Option<Blob> {
+        let (repo, _) = self.pinned(&Reference::Digest(*digest), failure, puller).await?;
+        let held = self.core.held_blob(&repo, digest).await.ok()??;
+        Pull::new(self, Way::Trusted).open(&held, reading).await.ok()?
     }
 }
 

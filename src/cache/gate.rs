@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::repo::{RepoId, Standing};
-use super::{Result, Target};
+use super::{Job, Result, Target};
 use crate::clock::Moment;
 use crate::config::Credentials;
 use crate::oci::{Digest, Reference};
@@ -48,6 +48,8 @@ pub(super) enum Subject {
 pub(super) struct Pull {
     pub target: Arc<Target>,
     pub way: Way,
+    /// `None` if a client waits for it.
+    pub job: Option<Arc<Job>>,
 }
 
 pub(super) struct State {
@@ -80,7 +82,7 @@ impl Target {
         for is_own in [is_own_first, !is_own_first] {
             let common = || Some(if is_trusted { Way::Trusted } else { Way::Public });
             let Some(way) = (if is_own { own() } else { common() }) else { continue };
-            match work(Pull { target: Arc::clone(self), way }).await {
+            match work(Pull::new(self, way)).await {
                 Err(error) if error.is_refusal() => {}
                 result => return result,
             }
@@ -94,6 +96,10 @@ impl Target {
 }
 
 impl Pull {
+    pub fn new(target: &Arc<Target>, way: Way) -> Self {
+        Self { target: Arc::clone(target), way, job: None }
+    }
+
     /// For content. The operator's credentials serve public pulls too, since they raise rate limits,
     /// but only while the repository is known to be public now.
     pub fn route(&self) -> Route {

@@ -94,7 +94,7 @@ impl Core {
     }
 
     /// `None` if the file turns out to be damaged, in which case it is gone.
-    async fn read_verified(&self, entry: &Arc<Entry>) -> Result<Option<Bytes>> {
+    pub(super) async fn read_verified(&self, entry: &Arc<Entry>) -> Result<Option<Bytes>> {
         let (store, entry) = (Arc::clone(&self.store), Arc::clone(entry));
         blocking(move || {
             let Some(file) = store.open_file(&entry)? else { return Ok(None) };
@@ -135,6 +135,7 @@ impl Core {
             warn_unless_saved(self.catalog.set_tag(&repo.key, tag, digest, meaning.checked.get()).await);
         }
         self.memory.add_tag(repo.id, tag, &Arc::new(meaning));
+        self.pins.note_move(&repo.name, tag);
     }
 
     async fn store_bytes(

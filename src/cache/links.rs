@@ -24,7 +24,7 @@ impl Pull {
         let (core, mut may_join) = (&self.target.core, true);
         loop {
             let (running, stored) =
-                (core.fills.find(self, digest).filter(|_| may_join), core.store.find(digest));
+                (may_join.then(|| core.fills.find(self, digest)).flatten(), core.store.find(digest));
             if let (None, Some(entry)) = (&running, &stored)
                 && let Some(held) = self.link_stored(entry).await?
             {
@@ -108,6 +108,6 @@ impl Pull {
             }
         }
         let Some(target) = doubtful else { return false };
-        Pull { target, way: Way::Public }.confirm(|| Subject::Blob(*digest)).await.is_ok()
+        Pull::new(&target, Way::Public).confirm(|| Subject::Blob(*digest)).await.is_ok()
     }
 }

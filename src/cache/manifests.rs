@@ -17,19 +17,27 @@ pub(super) type Fetches = Flights<(RepoId, IdentityKey, Reference), upstream::Re
 
 impl Target {
     pub async fn manifest(self: &Arc<Self>, reference: &Reference, puller: &Puller) -> Result<Answer> {
-        let find = |pull: Pull| async move {
-            match reference {
-                Reference::Tag(tag) => pull.by_tag(tag).await,
-                Reference::Digest(digest) => pull.by_digest(digest).await,
+        let answer = match self.enter(puller, |pull| async move { pull.manifest(reference).await }).await {
+            Ok(answer) => answer,
+            Err(failure) => {
+                let pinned = Box::pin(self.pinned(reference, &failure, puller)).await;
+                let Some((repo, digest)) = pinned else { return Err(failure) };
+                (self.core.held_manifest(&repo, &digest).await?.ok_or(failure)?, Outcome::Stale)
             }
         };
-        let answer = self.enter(puller, find).await?;
         self.note_use(&answer.0);
         Ok(answer)
     }
 }
 
 impl Pull {
+    pub async fn manifest(&self, reference: &Reference) -> Result<Answer> {
+        match reference {
+            Reference::Tag(tag) => self.by_tag(tag).await,
+            Reference::Digest(digest) => self.by_digest(digest).await,
+        }
+    }
+
     async fn by_digest(&self, digest: &Digest) -> Result<Answer> {
         let reference = || Reference::Digest(*digest);
         let Some(held) = self.target.core.held_manifest(&self.target.repo, digest).await? else {
@@ -69,6 +77,10 @@ impl Pull {
     }
 
     pub(super) fn fetch(&self, reference: Reference) -> Flight<upstream::Result<Answer>> {
+        // Its layers will be asked for next.
+        if self.job.is_none() {
+            self.target.core.traffic.note_live();
+        }
         let (pull, route) = (self.clone(), self.route());
         let key = (self.target.repo.id, route.identity.key(), reference.clone());
         self.target.core.manifest_fetches.join(key, || async move { pull.download(route, &reference).await })

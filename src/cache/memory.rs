@@ -16,6 +16,7 @@ use crate::store::Entry;
 const MEMORY_LIMIT: u64 = 32 << 20;
 /// Headers, keys and moka's own records.
 const OVERHEAD: usize = 1200;
+const INDEX_ENTRY_WEIGHT: usize = 300;
 /// After this, the disk gets another chance to take a manifest.
 const UNSTORED_LIFETIME: Duration = Duration::from_mins(1);
 
@@ -44,7 +45,9 @@ impl HeldManifest {
 
     fn weight(&self) -> usize {
         let outline = &self.manifest.outline;
-        self.manifest.bytes.len() + (outline.layers.len() + outline.manifests.len()) * size_of::<Descriptor>()
+        self.manifest.bytes.len()
+            + outline.layers.len() * size_of::<Descriptor>()
+            + outline.manifests.len() * INDEX_ENTRY_WEIGHT
     }
 }
 
@@ -126,6 +129,12 @@ impl Memory {
                 _ => Item::Tag(Arc::clone(new)),
             }
         });
+    }
+
+    pub fn forget(&self, repo: RepoId, tag: Option<&Tag>, digests: &[Digest]) {
+        let content =
+            digests.iter().flat_map(|digest| [Key::Manifest(repo, *digest), Key::Blob(repo, *digest)]);
+        content.chain(tag.map(|tag| Key::Tag(repo, tag.clone()))).for_each(|key| self.0.invalidate(&key));
     }
 
     pub fn add_manifest(&self, repo: RepoId, held: &Arc<HeldManifest>) {

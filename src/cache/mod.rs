@@ -8,17 +8,22 @@ mod evidence;
 mod fill;
 mod gate;
 mod holdings;
+mod inventory;
 mod links;
 mod lists;
 mod manifests;
 mod memory;
+mod pins;
 mod read_ahead;
+mod removal;
 mod repo;
 mod tags;
+mod traffic;
 mod tree;
 mod upkeep;
 mod verify;
 mod view;
+mod warm;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -29,14 +34,20 @@ pub use blobs::{Blob, Reading};
 pub use content::{Chunk, Content};
 pub use error::{CacheError, Result};
 pub use gate::Puller;
+pub use inventory::HeldImage;
 pub use memory::HeldManifest;
+pub use pins::{Holder, Pin};
+pub use removal::Change;
+pub use traffic::Job;
 pub use verify::Verification;
 pub use view::{Target, View};
+pub use warm::{Progress, Readers, WarmError, Warmed, Wish};
 
 use crate::catalog::{self, Catalog};
 use crate::config::Config;
 use crate::metrics::METRICS;
-use crate::store::{self, Store};
+use crate::oci::Digest;
+use crate::store::{self, Entry, Store};
 use crate::task::blocking;
 
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +56,8 @@ pub enum OpenError {
     Store(#[from] store::OpenError),
     #[error(transparent)]
     Catalog(#[from] catalog::OpenError),
+    #[error(transparent)]
+    Pins(#[from] CacheError),
 }
 
 pub struct Cache {
@@ -64,6 +77,8 @@ struct Core {
     lists: lists::State,
     fills: fill::Fills,
     read_ahead: read_ahead::Limits,
+    traffic: traffic::Traffic,
+    pins: pins::Pins,
     uses: upkeep::Uses,
     file_checks: verify::Checks,
 }
@@ -82,9 +97,13 @@ impl Cache {
             lists: Default::default(),
             fills: Default::default(),
             read_ahead: Default::default(),
+            traffic: Default::default(),
+            pins: Default::default(),
             uses: Default::default(),
             file_checks: Default::default(),
         });
+        core.load_pins().await?;
+        core.traffic.set_bandwidth(config.preheat.bandwidth.map(|size| size.0));
         error::warn_unless_saved(core.catalog.prune_repositories().await);
         Ok(Self { view: View::new(&core, config).into(), core })
     }
@@ -96,7 +115,23 @@ impl Cache {
 
     pub fn reconfigure(&self, config: Config) {
         self.core.store.set_limit(config.cache.max_size.map(|size| size.0));
+        self.core.traffic.set_bandwidth(config.preheat.bandwidth.map(|size| size.0));
         self.view.store(View::new(&self.core, config));
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.core.catalog
+    }
+
+    pub fn file(&self, digest: &Digest) -> Option<Arc<Entry>> {
+        self.core.store.find(digest)
+    }
+
+    /// What is kept is acknowledged only after this.
+    pub async fn make_durable(&self) -> Result<()> {
+        let store = Arc::clone(&self.core.store);
+        blocking(move || store.sync()).await?;
+        Ok(self.core.catalog.sync().await?)
     }
 
     pub fn update_gauges(&self) {

@@ -11,6 +11,7 @@ use super::memory::HeldManifest;
 use super::repo::Repo;
 use super::{Cache, Core, Result, Target};
 use crate::clock::Moment;
+use crate::oci::Digest;
 use crate::task::blocking;
 
 const PERIOD: Duration = Duration::from_secs(2);
@@ -52,10 +53,15 @@ impl Core {
 
     async fn touch_tree(&self, repo: &Repo, root: &Arc<HeldManifest>) -> Result<()> {
         let used = root.entry.as_ref().map_or_else(Moment::now, |entry| entry.last_use());
-        let mut walk = self.walk(repo, root);
-        while let Some(held) = walk.next().await? {
-            let blobs = held.manifest.outline.blobs().filter_map(|blob| self.store.find(&blob.digest));
-            blobs.chain(held.entry.clone()).for_each(|entry| entry.touch(used));
+        let tree = self.held_tree(repo, root).await?;
+        let touch = |digest: &Digest| self.store.find(digest).inspect(|entry| entry.touch(used)).is_some();
+        tree.indexes.iter().for_each(|index| _ = touch(index));
+        for leaf in tree.leaves {
+            if touch(&leaf.digest)
+                && let Some(image) = self.held_manifest(repo, &leaf.digest).await?
+            {
+                image.manifest.outline.blobs().for_each(|blob| _ = touch(&blob.digest));
+            }
         }
         Ok(())
     }
@@ -65,7 +71,13 @@ impl Cache {
     /// Runs for as long as the server does.
     pub async fn keep_up(&self) {
         self.core.store.scanned().await;
-        tokio::join!(self.tidy(), self.scrub());
+        let follow = async {
+            loop {
+                self.follow_tags().await;
+                sleep(PERIOD).await;
+            }
+        };
+        tokio::join!(self.tidy(), self.scrub(), follow);
     }
 
     async fn tidy(&self) {

@@ -104,7 +104,7 @@ impl Cache {
         tokio::spawn(async move {
             for (name, is_manifest) in holders {
                 let Ok(target) = view.target(&name).await else { continue };
-                let pull = Pull { target, way: Way::Trusted };
+                let pull = Pull { job: Some(Arc::default()), ..Pull::new(&target, Way::Trusted) };
                 if is_manifest {
                     pull.fetch(Reference::Digest(digest)).await.ok();
                 } else {

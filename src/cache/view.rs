@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::repo::Repo;
 use super::{CacheError, Core, Result};
-use crate::config::{Config, Permission, Principal};
+use crate::config::{Config, Forwarding, Permission, Principal, Reach};
 use crate::oci::{Name, Registry};
 use crate::upstream::{Allowance, Upstream};
 
@@ -30,6 +30,7 @@ pub struct View {
 pub struct Target {
     pub upstream: Arc<Upstream>,
     pub config: Arc<Config>,
+    pub(super) source: Name,
     pub(super) repo: Arc<Repo>,
     pub(super) core: Arc<Core>,
     pub(super) view: Weak<View>,
@@ -61,6 +62,7 @@ impl View {
         let (name, _) = self.config.mapping.map(source)?;
         let upstream = self.upstream(name.registry())?;
         let target = Arc::new(Target {
+            source: source.clone(),
             is_shared: upstream.config.shares(name.repository()),
             has_secrets: upstream.has_secrets_for(name.repository()),
             repo: self.core.repos.get(name, &self.core.catalog).await?,
@@ -101,11 +103,20 @@ impl Target {
         &self.repo.key
     }
 
+    /// Whether a client's login may be shown to the upstream, given whether it was meant for the source registry.
+    pub fn takes_login(&self, is_for_source: bool) -> bool {
+        match self.upstream.config.forwarding {
+            Forwarding::Auto => is_for_source && self.name().registry() == self.source.registry(),
+            Forwarding::Always => true,
+            Forwarding::Never => false,
+        }
+    }
+
     pub(super) fn is_known_public(&self) -> bool {
         self.repo.public.granted_at().is_some_and(|at| at.elapsed() < self.config.cache.access_ttl)
     }
 
     pub(super) fn anyone_may_pull(&self) -> bool {
-        self.config.access.allow(Principal::default(), Permission::Pull, Some(self.as_str()))
+        self.config.access.allow(Principal::default(), Permission::Pull, Reach::In(self.as_str()))
     }
 }

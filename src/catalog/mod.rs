@@ -1,6 +1,9 @@
 //! Names in SQL: which repository may serve what, and what tags mean.
 
 mod content;
+mod executions;
+mod inventory;
+mod pins;
 mod repositories;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +14,9 @@ use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::MigrateError;
 use sqlx::{AnyPool, ConnectOptions, Executor};
 
+pub use executions::{ExecutionFilter, ExecutionRow};
+pub use inventory::InventoryRows;
+pub use pins::PinRow;
 pub use repositories::{RepositoryRecord, Visibility};
 
 pub type Result<T> = std::result::Result<T, sqlx::Error>;
@@ -103,6 +109,11 @@ impl Catalog {
             "ok" => Ok(()),
             damage => Err(sqlx::Error::Protocol(damage.into())),
         }
+    }
+
+    /// Makes what has been written survive the machine too.
+    pub async fn sync(&self) -> Result<()> {
+        self.writer.execute("pragma wal_checkpoint(full)").await.map(drop)
     }
 
     pub async fn close(&self) {

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use clap::Args;
 use reqwest::{Client, Method, RequestBuilder, Response};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::net::UnixStream;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -40,7 +42,26 @@ pub struct Api {
 }
 
 impl Place {
-    pub async fn connect(self) -> anyhow::Result<Api> {
+    /// For commands that only look: a mistyped directory would be made, and found empty.
+    pub fn unless_absent(self) -> anyhow::Result<Self> {
+        match self.data_dir.as_ref().filter(|directory| !directory.join("blobs").exists()) {
+            Some(directory) => bail!("{} is not a layerhaul data directory", directory.display()),
+            None => Ok(self),
+        }
+    }
+
+    /// Runs `work`, and closes what was opened for it whatever its result.
+    pub async fn with<T>(self, work: impl AsyncFnOnce(&Api) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let api = self.connect().await?;
+        let result = work(&api).await;
+        drop(api.client);
+        if let Some(server) = api.own_server {
+            server.close().await;
+        }
+        result
+    }
+
+    async fn connect(self) -> anyhow::Result<Api> {
         logs::start(LogFormat::Text, LevelFilter::ERROR);
         let is_local = self.config.path.is_some() || self.data_dir.is_some();
         let config = ConfigSource { data_dir: self.data_dir, ..self.config.source() }.load()?;
@@ -61,9 +82,6 @@ impl Place {
         let (place, socket) = (config.data_dir.display().to_string(), local_socket(&config.data_dir));
         let mut own_server = None;
         if UnixStream::connect(&socket).await.is_err() {
-            if !config.data_dir.join("blobs").exists() {
-                bail!("{place} is not a layerhaul data directory");
-            }
             own_server.insert(Server::open(config).await?).listen_locally()?;
         }
         let client = Client::builder().unix_socket(socket).tls_certs_only([]).build()?;
@@ -84,7 +102,7 @@ impl Api {
         if status.is_success() {
             return Ok(response);
         }
-        let body: serde_json::Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+        let body: Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
         bail!(
             "{} answered {status}: {}",
             self.place,
@@ -92,10 +110,16 @@ impl Api {
         )
     }
 
-    pub async fn close(self) {
-        drop(self.client);
-        if let Some(server) = self.own_server {
-            server.close().await;
-        }
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> anyhow::Result<T> {
+        let request =
+            body.iter().fold(self.request(method, path), |request, body| request.body(body.to_string()));
+        let answer = self.send(request).await?.bytes().await?;
+        serde_json::from_slice(&answer)
+            .with_context(|| format!("{} gave an answer that is not layerhaul's", self.place))
     }
 }

@@ -1,7 +1,10 @@
 //! Arguments in, text out. Data goes to stdout; progress and logs go to stderr.
 
 mod api;
+mod choice;
+mod images;
 mod logs;
+mod preheat;
 mod resolve;
 mod serve;
 mod verify;
@@ -33,6 +36,22 @@ enum Command {
     },
     /// Print the name that each image is mapped to
     Resolve(resolve::Resolve),
+    /// Warm images, and wait until they are held
+    Preheat {
+        /// Keep them until they are unpinned
+        #[arg(long)]
+        pin: bool,
+        #[command(flatten)]
+        preheat: preheat::Preheat,
+    },
+    /// List the images that are held
+    Ls(images::List),
+    /// Warm images, and keep them until they are unpinned
+    Pin(preheat::Preheat),
+    /// Release pins; the content stays until it is evicted
+    Unpin(images::Release),
+    /// Release pins, and free what no other pin or image needs
+    Rm(images::Release),
     /// Rehash every held file, and fetch damaged ones again
     Verify(verify::Verify),
     /// Print the configuration file's JSON Schema
@@ -81,6 +100,11 @@ impl Command {
                 print(format_args!("{} is valid", config.display()))?;
             }
             Self::Resolve(resolve) => resolve.run()?,
+            Self::Preheat { pin, preheat } => return block_on(preheat.run(pin)),
+            Self::Ls(list) => return block_on(list.run()),
+            Self::Pin(preheat) => return block_on(preheat.run(true)),
+            Self::Unpin(release) => return block_on(release.run(images::Action::Unpin)),
+            Self::Rm(release) => return block_on(release.run(images::Action::Remove)),
             Self::Verify(verify) => return block_on(verify.run()),
             Self::Schema => print(serde_json::to_string_pretty(&config::schema())?)?,
         }
@@ -100,4 +124,17 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 /// Unlike `println!`, it does not panic when stdout is closed.
 fn print(line: impl std::fmt::Display) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "{line}")
+}
+
+fn print_table<const N: usize>(
+    heads: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> std::io::Result<()> {
+    let rows: Vec<_> = std::iter::once(heads.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    };
+    print(rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n"))
 }

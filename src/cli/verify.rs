@@ -26,10 +26,9 @@ pub struct Verify {
 
 impl Verify {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let api = self.place.connect().await?;
-        let (report, place) = (follow(&api).await, api.place.clone());
-        api.close().await;
-        let Verification { files, bytes, damaged, .. } = report?;
+        let check = async |api: &Api| Ok((follow(api).await?, api.place.clone()));
+        let (Verification { files, bytes, damaged, .. }, place) =
+            self.place.unless_absent()?.with(check).await?;
         if self.json {
             print(serde_json::json!({"files": files, "bytes": bytes, "damaged": damaged}))?;
         } else {

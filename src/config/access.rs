@@ -33,6 +33,14 @@ pub struct Principal<'a> {
     pub address: Option<IpAddr>,
 }
 
+/// Which repositories a permission is wanted for.
+#[derive(Clone, Copy, Debug)]
+pub enum Reach<'a> {
+    Everywhere,
+    Somewhere,
+    In(&'a str),
+}
+
 /// Applies where all of its keys match. An omitted key matches everything.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -60,14 +68,17 @@ impl Default for AccessRules {
 }
 
 impl AccessRules {
-    /// Without a `repository`, only rules that are not limited to some count.
-    pub fn allow(&self, who: Principal<'_>, permission: Permission, repository: Option<&str>) -> bool {
+    pub fn allow(&self, who: Principal<'_>, permission: Permission, reach: Reach<'_>) -> bool {
         let is_user =
             |users: &Vec<String>| who.user.is_some_and(|user| users.iter().any(|u| u == user || u == "*"));
         let is_within = |networks: &Vec<Network>| {
             who.address.is_some_and(|ip| networks.iter().any(|n| n.0.contains(&ip)))
         };
-        let is_covered = |globs: &Vec<Glob>| repository.is_some_and(|name| Glob::any_matches(globs, name));
+        let is_covered = |globs: &Vec<Glob>| match reach {
+            Reach::Everywhere => false,
+            Reach::Somewhere => true,
+            Reach::In(name) => Glob::any_matches(globs, name),
+        };
         self.0.iter().any(|rule| {
             rule.allow.iter().any(|allowed| allowed.includes(permission))
                 && rule.users.as_ref().is_none_or(is_user)

@@ -15,7 +15,7 @@ use super::upstream::{UpstreamSection, UpstreamSections};
 use super::values::{BaseUrl, ListenAddress, Network, Size, or_default, present};
 use super::{AccessRules, Secret};
 use crate::mapping::Mapping;
-use crate::oci::Registry;
+use crate::oci::{Platform, Registry, Selector};
 
 /// layerhaul's configuration. Every key is optional.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -45,6 +45,14 @@ pub struct File {
     pub cache: CacheSettings,
     #[serde(deserialize_with = "or_default")]
     pub timeouts: Timeouts,
+    /// What a preheat takes from an index: platforms, or "all". Default: whichever of linux/amd64 and linux/arm64 it has.
+    #[serde(deserialize_with = "or_default")]
+    pub platforms: Vec<Selector>,
+    /// The platform of each runtime class, such as windows(10.0.17763)/amd64.
+    #[serde(deserialize_with = "or_default")]
+    pub runtime_classes: BTreeMap<String, Platform>,
+    #[serde(deserialize_with = "or_default")]
+    pub preheat: PreheatSettings,
     #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
     #[serde(deserialize_with = "or_default")]
@@ -73,6 +81,13 @@ pub struct CacheSettings {
     #[serde(deserialize_with = "not_zero")]
     #[schemars(with = "String", transform = no_default)]
     pub scrub_interval: Duration,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PreheatSettings {
+    /// The most bytes a second that all preheats together may fetch. Default: no limit.
+    pub bandwidth: Option<Size>,
 }
 
 const MINUTE: Duration = Duration::from_secs(60);

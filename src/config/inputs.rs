@@ -38,7 +38,7 @@ impl Inputs {
 
     /// Compares contents, so it sees through Kubernetes' symlink swap and works on any file system.
     pub(super) fn have_changed(&self) -> bool {
-        self.seen.iter().any(|(path, before)| fingerprint(&read_text(path)) != *before)
+        self.seen.iter().any(|(path, before)| fingerprint(&read_file(path)) != *before)
     }
 
     pub(super) fn locate(&self, path: &Path) -> PathBuf {
@@ -49,7 +49,7 @@ impl Inputs {
     }
 
     pub(super) fn read_path(&mut self, path: &Path) -> io::Result<String> {
-        let text = read_text(path);
+        let text = read_file(path);
         // A pipe has nothing to say a second time, which would read as an empty configuration.
         if text.is_err() || path.is_file() {
             self.seen.push((path.into(), fingerprint(&text)));
@@ -85,8 +85,13 @@ impl Inputs {
     }
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
-    let mut file = std::fs::File::open(path)?.take(FILE_LIMIT);
+fn read_file(path: &Path) -> io::Result<String> {
+    read_text(std::fs::File::open(path)?)
+}
+
+/// UTF-8, or what a byte-order mark says.
+pub fn read_text(source: impl Read) -> io::Result<String> {
+    let mut file = source.take(FILE_LIMIT);
     let mut text = String::new();
     encoding_rs_io::DecodeReaderBytesBuilder::new()
         .strip_bom(true)

@@ -14,6 +14,7 @@ mod secret;
 mod upstream;
 mod values;
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,17 +22,17 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-pub use access::{AccessRules, Permission, Principal};
+pub use access::{AccessRules, Permission, Principal, Reach};
 pub use error::ConfigError;
-pub use file::{CacheSettings, Limits, Timeouts};
+pub use file::{CacheSettings, Limits, PreheatSettings, Timeouts};
 pub use htpasswd::Users;
-pub use inputs::Inputs;
+pub use inputs::{Inputs, read_text};
 pub use secret::{CredentialSource, Credentials, Secret};
 pub use upstream::{EndpointConfig, Forwarding, UpstreamConfig, Upstreams};
-pub use values::{BaseUrl, ListenAddress};
+pub use values::{BaseUrl, ListenAddress, Size};
 
 use crate::mapping::Mapping;
-use crate::oci::Registry;
+use crate::oci::{Platform, Registry, Selector};
 use file::File;
 
 const SETTLING_TIME: Duration = Duration::from_millis(200);
@@ -47,6 +48,10 @@ pub struct Config {
     pub mapping: Mapping,
     pub cache: CacheSettings,
     pub timeouts: Timeouts,
+    /// Empty for the usual ones.
+    pub platforms: Vec<Selector>,
+    pub runtime_classes: BTreeMap<String, Platform>,
+    pub preheat: PreheatSettings,
     pub limits: Limits,
     pub admin_token: Option<Secret>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
@@ -122,6 +127,9 @@ impl ConfigSource {
             mapping: file.registries,
             cache: file.cache,
             timeouts: file.timeouts,
+            platforms: file.platforms,
+            runtime_classes: file.runtime_classes,
+            preheat: file.preheat,
             limits: file.limits,
             admin_token: inputs.secret("token", &file.admin.token, &file.admin.token_file)?,
             tls: file.tls.map(|tls| pem::listener(&tls, inputs)).transpose()?,

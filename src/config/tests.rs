@@ -100,9 +100,9 @@ fn an_error_names_the_file_the_line_and_the_cause() {
 #[test]
 fn an_emptied_key_of_an_access_rule_matches_nobody() {
     let config = load("access:\n- users:\n  allow: [admin]").unwrap();
-    assert!(!config.access.allow(Principal::default(), Permission::Pull, Some("docker.io/a/b")));
+    assert!(!config.access.allow(Principal::default(), Permission::Pull, Reach::Somewhere));
     let config = load("access:\n# - allow: [pull]").unwrap();
-    assert!(!config.access.allow(Principal::default(), Permission::Pull, Some("docker.io/a/b")));
+    assert!(!config.access.allow(Principal::default(), Permission::Pull, Reach::Somewhere));
 }
 
 #[test]

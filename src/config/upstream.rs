@@ -207,6 +207,19 @@ impl Upstreams {
         keys.chain([HostPattern::Any]).find_map(|key| self.0.get(&key))
     }
 
+    /// The registry that a server at `host` is: the one of that name, or else the one whose `url` is there.
+    pub fn known_as(&self, host: Registry) -> Registry {
+        let is_there = |upstream: &&UpstreamConfig| {
+            upstream.main.url.as_ref().is_some_and(|url| url.authority() == host.as_str())
+        };
+        match self.iter().find(is_there).map(|upstream| &upstream.key) {
+            Some(HostPattern::Exact(key)) if self.find(&host).is_none_or(|named| named.is_wildcard()) => {
+                key.clone()
+            }
+            _ => host,
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &UpstreamConfig> {
         self.0.values().map(Arc::as_ref)
     }

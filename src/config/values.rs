@@ -5,12 +5,13 @@ use std::str::FromStr;
 
 use globset::{GlobBuilder, GlobMatcher};
 use ipnet::IpNet;
-use serde::{Deserialize, Deserializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
 use url::Url;
 
 use crate::oci::from_text;
 
-from_text!(BaseUrl, Glob, ListenAddress, Network, Size);
+from_text!(BaseUrl, Glob, ListenAddress, Network);
 
 /// For lists whose absence means "all": one whose entries were commented out is empty, not absent.
 pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
@@ -113,8 +114,16 @@ impl FromStr for Network {
 }
 
 /// A number of bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Size(pub u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[schemars(inline, extend("type" = ["string", "integer"]))]
+pub struct Size(#[schemars(with = "String")] pub u64);
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(input)?;
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse).map_err(serde::de::Error::custom)
+    }
+}
 
 impl FromStr for Size {
     type Err = String;

@@ -1,12 +1,14 @@
 //! Manifests: the bytes, which are the truth, and the little that a proxy needs to know about them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::HeaderValue;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::{Algorithm, Digest};
+use super::{Algorithm, Digest, Platform};
 
 pub const MANIFEST_LIMIT: usize = 4 << 20;
 pub const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -46,8 +48,15 @@ pub struct Descriptor {
 pub struct Outline {
     pub config: Option<Descriptor>,
     pub layers: Vec<Descriptor>,
-    /// An index's entries.
-    pub manifests: Vec<Descriptor>,
+    pub is_index: bool,
+    pub manifests: Vec<IndexEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexEntry {
+    pub digest: Digest,
+    pub platform: Option<Box<Platform>>,
+    pub is_index: bool,
 }
 
 impl Outline {
@@ -61,7 +70,7 @@ pub struct Manifest {
     pub digest: Digest,
     pub media_type: MediaType,
     pub bytes: Bytes,
-    pub outline: Outline,
+    pub outline: Arc<Outline>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -96,15 +105,38 @@ impl Manifest {
         let by_shape = if document.manifests.is_some() { OCI_INDEX } else { OCI_MANIFEST };
         let candidates = [document.media_type.as_deref(), content_type, Some(by_shape)];
         let media_type = candidates.into_iter().flatten().find_map(MediaType::parse).ok_or(NotAManifest)?;
-        let list =
-            |entries: Option<Vec<&RawValue>>| entries.into_iter().flatten().filter_map(local).collect();
-        let outline = Outline {
-            config: document.config.and_then(local),
-            layers: list(document.layers),
-            manifests: list(document.manifests),
-        };
+        let outline = Arc::new(match document.manifests {
+            Some(entries) if document.config.is_none() => Outline {
+                is_index: true,
+                manifests: entries.into_iter().filter_map(index_entry).collect(),
+                ..Outline::default()
+            },
+            _ => {
+                let layers = document.layers.into_iter().flatten().filter_map(local).collect();
+                Outline { config: document.config.and_then(local), layers, ..Outline::default() }
+            }
+        });
         Ok(Self { digest: algorithm.digest(&bytes), media_type, outline, bytes })
     }
+}
+
+fn index_entry(entry: &RawValue) -> Option<IndexEntry> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Entry<'a> {
+        #[serde(default)]
+        media_type: String,
+        digest: Digest,
+        #[serde(borrow)]
+        platform: Option<&'a RawValue>,
+    }
+    let Entry { media_type, digest, platform } = serde_json::from_str(entry.get()).ok()?;
+    let platform = platform.and_then(|json| Platform::from_json(json.get().as_bytes())).map(Box::new);
+    Some(IndexEntry {
+        digest,
+        platform,
+        is_index: media_type == OCI_INDEX || media_type.contains(".manifest.list."),
+    })
 }
 
 /// The descriptor in `entry`, if it is well formed and its content is the registry's to serve.

@@ -4,15 +4,19 @@ mod digest;
 mod error;
 mod manifest;
 mod name;
+mod platform;
 mod range;
 mod reference;
+mod tree;
 
 pub use digest::{Algorithm, Digest, Hasher};
 pub use error::{ErrorCode, Invalid};
-pub use manifest::{Descriptor, MANIFEST_LIMIT, Manifest, MediaType, OCI_INDEX, Outline};
+pub use manifest::{Descriptor, IndexEntry, MANIFEST_LIMIT, Manifest, MediaType, OCI_INDEX, Outline};
 pub use name::{Name, Registry, Repository};
+pub use platform::Platform;
 pub use range::{ByteRange, ContentRange};
 pub use reference::{ImageRef, Reference, Tag};
+pub use tree::{Leaf, Selector, Tree};
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
@@ -60,4 +64,4 @@ macro_rules! from_text {
 }
 pub(crate) use from_text;
 
-from_text!(Digest, Registry, Repository);
+from_text!(Digest, Platform, Registry, Repository, Selector);

@@ -10,6 +10,10 @@ use super::{Digest, Invalid, Name};
 pub struct Tag(Arc<str>);
 
 impl Tag {
+    fn latest() -> Self {
+        Self("latest".into())
+    }
+
     /// The order of a tag list, which ignores case.
     pub fn order(a: &str, b: &str) -> std::cmp::Ordering {
         let lowercase = |byte: u8| byte.to_ascii_lowercase();
@@ -54,6 +58,20 @@ pub struct ImageRef {
     pub name: Name,
     pub tag: Option<Tag>,
     pub digest: Option<Digest>,
+}
+
+impl ImageRef {
+    /// With the tag that is understood where there is neither a tag nor a digest.
+    pub fn or_latest(self) -> Self {
+        let latest = self.digest.is_none().then(Tag::latest);
+        Self { tag: self.tag.or(latest), ..self }
+    }
+
+    /// A digest overrides a tag.
+    pub fn reference(&self) -> Reference {
+        self.digest
+            .map_or_else(|| Reference::Tag(self.tag.clone().unwrap_or_else(Tag::latest)), Reference::Digest)
+    }
 }
 
 impl FromStr for ImageRef {

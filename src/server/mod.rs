@@ -17,16 +17,19 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use api::{Changed, ImageChoice, ListedImage, ListedPin};
 pub use reload::Reloader;
 
 use crate::access::Access;
 use crate::cache::Cache;
 use crate::config::Config;
+use crate::preheat::Preheater;
 
 /// What every request can reach.
 struct App {
     cache: Arc<Cache>,
     access: Access,
+    preheater: Arc<Preheater>,
 }
 
 pub struct Server {
@@ -47,7 +50,7 @@ impl Server {
         let cache = Arc::new(Cache::open(config).await?);
         let access =
             Access::open(&cache.view().config.data_dir).context("cannot load this proxy's own secrets")?;
-        let app = Arc::new(App { cache, access });
+        let app = Arc::new(App { preheater: Preheater::new(Arc::clone(&cache)), cache, access });
         let (stopping, connections) = (CancellationToken::new(), TaskTracker::new());
         Ok(Arc::new(Self { api: api::router(Arc::clone(&app)), app, stopping, connections }))
     }
@@ -63,6 +66,9 @@ impl Server {
         reloader: Reloader,
         stop: impl Future<Output = ()>,
     ) {
+        if let Err(error) = self.app.preheater.resume().await {
+            tracing::error!("cannot resume preheats: {error}");
+        }
         if let Err(error) = self.listen_locally() {
             tracing::warn!("commands on this machine will need --server: {error:#}");
         }
@@ -70,6 +76,7 @@ impl Server {
             () = self.accept(listener) => {}
             () = reloader.watch(self.cache()) => {}
             () = self.cache().keep_up() => {}
+            () = self.app.preheater.keep_up() => {}
             () = stop => tracing::info!("stopping"),
         }
         self.close().await;

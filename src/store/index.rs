@@ -27,6 +27,7 @@ pub struct Entry {
     verified: AtomicBool,
     gone: AtomicBool,
     damaged: AtomicBool,
+    is_queued: AtomicBool,
     readers: AtomicU32,
 }
 
@@ -110,6 +111,8 @@ pub struct Index {
     /// Each entry under a time no later than its last use. A use does not reorder this queue; the entry
     /// moves back only when it reaches the front.
     queue: BinaryHeap<Reverse<(Moment, Digest)>>,
+    /// How many holders each kept digest has. A kept entry leaves the queue when it reaches the front.
+    kept: HashMap<Digest, u32>,
     pub held: u64,
     pub reserved: u64,
 }
@@ -139,6 +142,7 @@ impl Index {
                 verified: AtomicBool::new(false),
                 gone: AtomicBool::new(false),
                 damaged: AtomicBool::new(false),
+                is_queued: AtomicBool::new(true),
                 readers: AtomicU32::new(0),
             })
         }))
@@ -151,7 +155,30 @@ impl Index {
         }
     }
 
-    /// The least recently used entries that nobody reads and that add up to `bytes`, for the caller to
+    pub fn is_kept(&self, digest: &Digest) -> bool {
+        self.kept.contains_key(digest)
+    }
+
+    pub fn keep(&mut self, digest: Digest) {
+        *self.kept.entry(digest).or_default() += 1;
+    }
+
+    pub fn release(&mut self, digest: &Digest) {
+        let Some(holders) = self.kept.get_mut(digest) else { return };
+        *holders -= 1;
+        if *holders == 0 {
+            self.kept.remove(digest);
+            let left_out = self.get(digest).filter(|entry| !entry.is_queued.swap(true, Relaxed));
+            self.queue.extend(left_out.map(|entry| Reverse((entry.last_use(), *digest))));
+        }
+    }
+
+    /// Makes an entry that is not kept unfindable, for the caller to remove.
+    pub fn condemn(&mut self, digest: &Digest) -> Option<Arc<Entry>> {
+        self.get(digest).filter(|_| !self.is_kept(digest)).inspect(|entry| entry.gone.store(true, Relaxed))
+    }
+
+    /// The least recently used entries that nobody keeps or reads and that add up to `bytes`, for the caller to
     /// remove. If there are not enough, the error says how many bytes there are.
     pub fn victims(&mut self, bytes: u64) -> Result<Vec<Arc<Entry>>, u64> {
         let (mut victims, mut busy, mut found) = (HashMap::new(), Vec::new(), 0);
@@ -160,7 +187,9 @@ impl Index {
         {
             // The queue can outlast a damaged file, and so hold a digest twice.
             let Some(entry) = self.get(&digest).filter(|_| !victims.contains_key(&digest)) else { continue };
-            if entry.readers.load(Relaxed) > 0 {
+            if self.is_kept(&digest) {
+                entry.is_queued.store(false, Relaxed);
+            } else if entry.readers.load(Relaxed) > 0 {
                 busy.push(entry);
             } else if entry.last_use() > queued {
                 self.queue.push(Reverse((entry.last_use(), digest)));
@@ -173,7 +202,7 @@ impl Index {
             busy.extend(victims.into_values());
             Err(found)
         } else {
-            Ok(victims.into_values().collect())
+            Ok(victims.keys().filter_map(|digest| self.condemn(digest)).collect())
         };
         self.queue.extend(busy.iter().map(|entry| Reverse((entry.last_use(), entry.digest))));
         result

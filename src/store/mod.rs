@@ -5,9 +5,11 @@
 
 mod file;
 mod index;
+mod keep;
 mod partial;
 mod space;
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -19,6 +21,7 @@ use tokio::sync::SetOnce;
 
 pub use file::{BlobFile, FileSpan};
 pub use index::Entry;
+pub use keep::Kept;
 pub use partial::Partial;
 pub use space::NoRoom;
 
@@ -48,6 +51,8 @@ pub struct Store {
     next_partial: AtomicU64,
     /// Committed, but perhaps not yet on the disk itself.
     unsynced: Mutex<Vec<Digest>>,
+    /// So that a flush does not return while another still syncs what it was asked for.
+    flushing: Mutex<()>,
 }
 
 impl Store {
@@ -74,6 +79,7 @@ impl Store {
             configured_limit: Mutex::new(limit),
             next_partial: AtomicU64::new(0),
             unsynced: Mutex::default(),
+            flushing: Mutex::default(),
         });
         let scanner = Arc::clone(&store);
         std::thread::Builder::new().name("scan".into()).spawn(move || scanner.scan()).map_err(failed)?;
@@ -88,7 +94,7 @@ impl Store {
     /// Touches the disk only in the first moments after a start.
     pub fn find(&self, digest: &Digest) -> Option<Arc<Entry>> {
         let is_complete = self.scanned.initialized();
-        let entry = self.index.lock().get(digest);
+        let entry = self.index.lock().get(digest).filter(|entry| !entry.is_gone());
         entry.or_else(|| {
             let metadata = (!is_complete).then(|| fs::metadata(self.path(digest)).ok())??;
             Some(self.index.lock().adopt(*digest, &metadata))
@@ -131,14 +137,25 @@ impl Store {
         }
     }
 
+    /// Makes new files durable.
+    pub fn sync(&self) -> io::Result<()> {
+        let _flushing = self.flushing.lock();
+        let files: Vec<_> =
+            std::mem::take(&mut *self.unsynced.lock()).iter().map(|digest| self.path(digest)).collect();
+        let directories: HashSet<_> =
+            files.iter().flat_map(|file| file.ancestors().skip(1).take(3)).collect();
+        let sync = |path: &Path| absent_is_fine(File::open(path).and_then(|file| file.sync_all())).err();
+        files.iter().map(PathBuf::as_path).chain(directories).filter_map(sync).last().map_or(Ok(()), Err)
+    }
+
     /// Makes new files and recent uses durable.
     pub fn flush(&self) {
         let used: Vec<_> =
             self.index.lock().entries().filter(|entry| entry.has_unsaved_use()).cloned().collect();
-        let unsynced = std::mem::take(&mut *self.unsynced.lock());
         let saves = used.iter().map(|entry| entry.save_use(&File::open(self.path(&entry.digest))?));
-        let syncs = unsynced.iter().map(|digest| File::open(self.path(digest))?.sync_data());
-        if let Some(error) = saves.chain(syncs).filter_map(|result| absent_is_fine(result).err()).last() {
+        if let Some(error) =
+            saves.filter_map(|result| absent_is_fine(result).err()).chain(self.sync().err()).last()
+        {
             tracing::warn!(%error, "cannot flush the store");
         }
     }

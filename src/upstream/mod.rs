@@ -124,8 +124,10 @@ impl Upstream {
         slot.ok().and_then(|slot| slot.ok()).ok_or_else(|| self.busy())
     }
 
-    pub fn spare_connection(&self) -> Option<OwnedSemaphorePermit> {
-        self.admit(&self.allowance.ranges).ok()
+    /// One for a range, if that leaves `reserve` for others.
+    pub fn spare_connection(&self, reserve: usize) -> Option<OwnedSemaphorePermit> {
+        let ranges = &self.allowance.ranges;
+        (ranges.available_permits() > reserve).then(|| self.admit(ranges).ok())?
     }
 
     fn admit(&self, places: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit> {

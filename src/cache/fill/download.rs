@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::demand::Urgency;
 use super::pace::Pace;
 use super::plan::{ClaimId, Plan};
 use super::worker::Role;
@@ -20,6 +21,7 @@ use crate::store::{NoRoom, Partial};
 use crate::task::blocking;
 use crate::upstream::{Transfer, UpstreamError};
 
+const CONNECTIONS_FOR_CLIENTS: usize = 32;
 const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +30,8 @@ pub enum Halt {
     Upstream(#[from] UpstreamError),
     #[error(transparent)]
     NoRoom(#[from] NoRoom),
+    #[error("the preheat that wanted it was stopped")]
+    Abandoned,
 }
 
 impl From<std::io::Error> for Halt {
@@ -60,6 +64,7 @@ pub async fn run(fill: &Arc<Fill>, pull: &Pull) -> Phase {
             METRICS.fills_relayed.inc();
             Phase::Relay
         }
+        Err(halt @ Halt::Abandoned) => Phase::Failed(UpstreamError::invalid(halt)),
         Err(Halt::Upstream(error)) => {
             if !matches!(fill.progress.borrow().phase, Phase::Opening) {
                 tracing::warn!(repository, %digest, "a download failed: {error}");
@@ -73,6 +78,9 @@ pub async fn run(fill: &Arc<Fill>, pull: &Pull) -> Phase {
 async fn fetch(fill: &Arc<Fill>, pull: &Pull) -> Result<(), Halt> {
     let (core, digest) = (&pull.target.core, fill.origin.digest);
     let _slot = fill.origin.upstream.download_slot().await?;
+    if pull.job.is_none() {
+        core.traffic.note_live();
+    }
     let (asked, date) = (Instant::now(), fill.first_route.evidence_date());
     let (transfer, via) = Transfer::begin(&fill.origin).await?;
     pull.learn_from_blob(&fill.first_route, via, date);
@@ -146,10 +154,22 @@ impl Download {
                     result => result?,
                 }
             }
+            // Those that clients need are left free, and a download that is held back cannot be measured.
+            let reserve = match self.fill.demand.urgency() {
+                Urgency::Live => Some(0),
+                Urgency::Background(job) => {
+                    (!self.core.traffic.holds_back(&job)).then_some(CONNECTIONS_FOR_CLIENTS)
+                }
+                Urgency::Abandoned => return Err(Halt::Abandoned),
+            };
             let Some(size) = self.size else { continue };
             let received = self.plan.lock().received;
-            self.pace.lock().observe(Instant::now(), received, size - received, active);
-            while self.start_helper(&mut workers, lead).is_some() {}
+            if let Some(reserve) = reserve {
+                self.pace.lock().observe(Instant::now(), received, size - received, active);
+                while self.start_helper(&mut workers, lead, reserve).is_some() {}
+            } else {
+                self.pace.lock().start_over(Instant::now(), received);
+            }
             if workers.is_empty() {
                 lead = self.start_lead(&mut workers, None);
             }
@@ -170,8 +190,13 @@ impl Download {
         Some(claim)
     }
 
-    fn start_helper(self: &Arc<Self>, workers: &mut Workers, lead: Option<ClaimId>) -> Option<()> {
-        let connection = self.fill.origin.upstream.spare_connection()?;
+    fn start_helper(
+        self: &Arc<Self>,
+        workers: &mut Workers,
+        lead: Option<ClaimId>,
+        reserve: usize,
+    ) -> Option<()> {
+        let connection = self.fill.origin.upstream.spare_connection(reserve)?;
         let (claim, range) = self.next_piece(workers.len(), lead)?;
         let download = Arc::clone(self);
         workers.spawn(async move {

@@ -1,6 +1,7 @@
 //! A fill is the one download of a digest. It belongs to the cache, not to a request, so a client that
 //! hangs up or reads slowly affects nobody. It writes one file, which its readers follow.
 
+mod demand;
 mod download;
 mod pace;
 mod plan;
@@ -21,6 +22,7 @@ use crate::metrics::{Counted, METRICS};
 use crate::oci::Digest;
 use crate::store::{BlobFile, Entry};
 use crate::upstream::{self, BlobOrigin, Route, UpstreamError};
+use demand::Demand;
 use ranges::RangeSet;
 
 #[derive(Clone, Default)]
@@ -58,6 +60,7 @@ pub enum Joined {
 pub struct Fill {
     origin: Arc<BlobOrigin>,
     first_route: Route,
+    demand: Demand,
     progress: watch::Sender<Progress>,
     askers: Mutex<Askers>,
     /// Offsets ahead of the front at which readers wait.
@@ -69,7 +72,7 @@ pub struct Fills(Mutex<HashMap<Digest, Vec<Arc<Fill>>>>);
 
 impl Fills {
     pub fn find(&self, pull: &Pull, digest: &Digest) -> Option<Arc<Fill>> {
-        self.0.lock().get(digest)?.iter().find(|fill| fill.admits(pull)).cloned()
+        self.0.lock().get(digest)?.iter().find(|fill| fill.admit(pull)).cloned()
     }
 
     /// Starts a fill, unless one has just started. `None` if one has come and gone since `stored` was seen.
@@ -85,7 +88,7 @@ impl Fills {
         let origin = Arc::new(BlobOrigin::new(*digest, target.repo.recent.size_of(digest), route.clone()));
         let mut fills = self.0.lock();
         let is_suitable =
-            |fill: &&Arc<Fill>| fill.first_route.is_same(route) || may_join && fill.admits(pull);
+            |fill: &&Arc<Fill>| (may_join || fill.first_route.is_same(route)) && fill.admit(pull);
         if let Some(fill) = fills.get(digest).into_iter().flatten().find(is_suitable) {
             return Ok(Some(Arc::clone(fill)));
         }
@@ -101,6 +104,7 @@ impl Fills {
         let fill = Arc::new(Fill {
             origin,
             first_route: route.clone(),
+            demand: Demand::new(pull.job.as_ref()),
             progress: watch::Sender::default(),
             askers: Askers::Waiting(vec![Arc::clone(&target.repo)]).into(),
             wanted: Mutex::default(),
@@ -127,8 +131,8 @@ impl Fills {
 
 impl Fill {
     /// Until it is verified, a fill is only its upstream's word, so no other upstream's clients follow it.
-    fn admits(&self, pull: &Pull) -> bool {
-        self.origin.upstream.registry == pull.target.upstream.registry
+    fn admit(&self, pull: &Pull) -> bool {
+        self.origin.upstream.registry == pull.target.upstream.registry && self.demand.add(pull.job.as_ref())
     }
 
     /// Whether a request on `route` could expect nothing better than this fill's `failure`.
@@ -158,6 +162,10 @@ impl Fill {
 
     pub fn size(&self) -> Option<u64> {
         self.progress.borrow().size
+    }
+
+    pub fn written(&self) -> u64 {
+        self.progress.borrow().written.total()
     }
 
     /// Waits until an upstream has begun to send the blob.

@@ -71,6 +71,11 @@ impl Pace {
         self.window.held_up_seconds += wait.as_secs_f64();
     }
 
+    /// Forgets what was measured while something else set the pace.
+    pub fn start_over(&mut self, now: Instant, received: u64) {
+        (self.wanted, self.window) = (1, Window::new(now, received));
+    }
+
     /// A range has failed, while `others` still run.
     pub fn back_off(&mut self, others: usize) {
         self.allowed = (self.allowed - 1).min(others).max(1);

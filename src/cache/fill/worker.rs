@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
+use super::demand::Urgency;
 use super::download::{Download, Halt};
 use super::plan::ClaimId;
 use crate::task::blocking;
@@ -45,6 +46,7 @@ impl Download {
             Role::Lead => transfer.next().await?,
             Role::Helper => transfer.next_once().await?,
         } {
+            self.take_turn(bytes.len()).await;
             while !bytes.is_empty() {
                 let ours = self.plan.lock().receive(claim, bytes.len());
                 if ours > 0 {
@@ -57,6 +59,17 @@ impl Download {
             }
         }
         Ok(())
+    }
+
+    /// Not reading is what slows the sender.
+    async fn take_turn(&self, bytes: usize) {
+        loop {
+            match self.fill.demand.urgency() {
+                Urgency::Live => return self.core.traffic.note_live(),
+                Urgency::Background(job) if self.core.traffic.admits(&job, bytes) => return,
+                _ => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        }
     }
 
     /// The lead gives up its response only once a helper is seen to deliver what comes next.

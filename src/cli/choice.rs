@@ -1,0 +1,55 @@
+//! The images and platforms that a command is about.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+
+use crate::config::read_text;
+use crate::oci::Selector;
+use crate::server::ImageChoice;
+
+#[derive(Args)]
+pub struct Choice {
+    #[arg(value_name = "IMAGE", required_unless_present = "files")]
+    images: Vec<String>,
+    /// A list of images, one a line, with # for comments; - is stdin
+    #[arg(short = 'f', long = "file", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Such as linux/arm64, or all; may be repeated
+    #[arg(long = "platform", value_name = "PLATFORM", value_delimiter = ',')]
+    platforms: Vec<Selector>,
+    /// A key of runtimeClasses; may be repeated
+    #[arg(long = "runtime-class", value_name = "CLASS", value_delimiter = ',')]
+    runtime_classes: Vec<String>,
+}
+
+impl Choice {
+    pub fn read(self) -> anyhow::Result<ImageChoice> {
+        let mut images = self.images;
+        for path in &self.files {
+            let text = if path.as_os_str() == "-" {
+                read_text(std::io::stdin())
+            } else {
+                File::open(path).and_then(read_text)
+            };
+            images.extend(listed(&text.with_context(|| format!("cannot read {}", path.display()))?));
+        }
+        let mut seen = HashSet::new();
+        images.retain(|image| seen.insert(image.clone()));
+        ensure!(!images.is_empty(), "the list names no image");
+        let platforms = self.platforms.iter().map(Selector::to_string).collect();
+        Ok(ImageChoice { images, platforms, runtime_classes: self.runtime_classes })
+    }
+}
+
+/// Lists that were joined with `cat` have byte-order marks in their middle.
+fn listed(text: &str) -> impl Iterator<Item = String> {
+    let lines = text.split(['\n', '\r']).flat_map(|line| line.split('#').next());
+    lines
+        .flat_map(|line| line.split(|c: char| c.is_whitespace() || c == '\u{feff}'))
+        .filter(|it| !it.is_empty())
+        .map(String::from)
+}

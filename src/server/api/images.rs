@@ -1,0 +1,171 @@
+//! `/api`: what is held, and unpinning, removing and verifying it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http::header;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::{ApiError, App, Routes, parse};
+use crate::cache::{Change, HeldImage, Holder, Wish};
+use crate::clock::Moment;
+use crate::oci::{Digest, ImageRef, Selector};
+use crate::preheat::{one_or_many, wishes};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_images))
+        .routes(routes!(unpin))
+        .routes(routes!(remove))
+        .routes(routes!(verify))
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct ListedImage {
+    /// After mapping.
+    pub name: String,
+    /// None for an image that was pulled by digest, or whose tag has moved on.
+    pub tag: Option<String>,
+    #[schema(value_type = String)]
+    pub digest: Digest,
+    /// Bytes on disk, shared layers included.
+    pub size: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub last_use: Moment,
+    /// Whether some platform's image, or an artifact with no platform, is held whole.
+    pub whole: bool,
+    /// Those that are held whole.
+    pub platforms: Vec<String>,
+    pub pins: Vec<ListedPin>,
+}
+
+#[derive(Deserialize, Serialize, ToSchema, derive_more::Display)]
+#[display("{holder} ({platform})")]
+pub struct ListedPin {
+    /// `operator`, `class:<name>` or `policy:<id>`.
+    pub holder: String,
+    pub platform: String,
+}
+
+impl From<(Holder, Selector)> for ListedPin {
+    fn from((holder, selector): (Holder, Selector)) -> Self {
+        Self { holder: holder.to_string(), platform: selector.to_string() }
+    }
+}
+
+/// List the images that are held, and lone blobs that are pinned.
+#[utoipa::path(get, path = "/api/images", responses((status = 200, body = [ListedImage]), (status = "default", body = ApiError)))]
+async fn list_images(State(app): State<Arc<App>>) -> Result<Json<Vec<ListedImage>>, ApiError> {
+    let mut pins = HashMap::<_, Vec<ListedPin>>::new();
+    for pin in app.cache.pins() {
+        let key = (pin.repository.clone(), pin.digest, pin.image.tag.clone());
+        pins.entry(key).or_default().push((pin.holder.clone(), pin.selector.clone()).into());
+    }
+    let describe = |image: HeldImage| {
+        let whole = image.tree.leaves.iter().zip(&image.leaves).filter(|(_, (_, is_whole))| *is_whole);
+        let whole: Vec<_> = whole
+            .map(|(leaf, _)| &leaf.platform)
+            .filter(|it| !it.as_ref().is_some_and(|it| it.is_unknown()))
+            .collect();
+        let keys = [image.tag.clone(), None].map(|tag| (image.name.clone(), image.digest, tag));
+        ListedImage {
+            name: image.name.to_string(),
+            tag: image.tag.as_ref().filter(|_| image.is_current).map(ToString::to_string),
+            digest: image.digest,
+            size: image.size,
+            last_use: image.last_use,
+            whole: !whole.is_empty(),
+            platforms: whole.into_iter().flatten().map(ToString::to_string).collect(),
+            pins: keys.iter().flat_map(|key| pins.remove(key)).flatten().collect(),
+        }
+    };
+    let mut listed: Vec<_> = app.cache.images().await?.into_iter().map(describe).collect();
+    listed.extend(pins.into_iter().map(|((name, digest, tag), pins)| {
+        let (name, tag, file) = (name.to_string(), tag.map(|tag| tag.to_string()), app.cache.file(&digest));
+        let (size, last_use) = file.as_ref().map(|file| (file.size, file.last_use())).unwrap_or_default();
+        ListedImage { name, tag, digest, size, last_use, whole: file.is_some(), platforms: Vec::new(), pins }
+    }));
+    Ok(Json(listed))
+}
+
+#[derive(Default, Deserialize, Serialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ImageChoice {
+    pub images: Vec<String>,
+    /// With neither these nor runtime classes, all of an image is meant.
+    #[serde(deserialize_with = "one_or_many")]
+    pub platforms: Vec<String>,
+    pub runtime_classes: Vec<String>,
+}
+
+impl ImageChoice {
+    fn read(app: &App, body: &[u8]) -> Result<(Vec<ImageRef>, Vec<Wish>), ApiError> {
+        let (choice, config) = (parse::<Self>(body)?, &app.cache.view().config);
+        let images =
+            choice.images.iter().map(|text| text.parse().map(ImageRef::or_latest).map_err(ApiError::bad));
+        Ok((images.collect::<Result<_, _>>()?, wishes(config, &choice.platforms, &choice.runtime_classes)?))
+    }
+}
+
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct Changed {
+    pub image: String,
+    /// False if there was nothing of it to act on.
+    pub found: bool,
+    pub released: Vec<ListedPin>,
+    /// The pins that still hold it.
+    pub remaining: Vec<ListedPin>,
+    pub freed_bytes: u64,
+}
+
+impl Changed {
+    fn new(image: &ImageRef, change: Change) -> Self {
+        let [released, remaining] =
+            [change.released, change.remaining].map(|pins| pins.into_iter().map(Into::into).collect());
+        Self {
+            image: image.to_string(),
+            found: change.was_held,
+            released,
+            remaining,
+            freed_bytes: change.freed_bytes,
+        }
+    }
+}
+
+/// Release pins. The content stays until it is evicted.
+#[utoipa::path(post, path = "/api/unpin", request_body = ImageChoice,
+    responses((status = 200, body = [Changed]), (status = "default", body = ApiError)))]
+async fn unpin(State(app): State<Arc<App>>, body: Bytes) -> Result<Json<Vec<Changed>>, ApiError> {
+    let ((images, only), mut changes) = (ImageChoice::read(&app, &body)?, Vec::new());
+    for image in &images {
+        changes.push(Changed::new(image, app.cache.unpin(image, &only).await?));
+    }
+    Ok(Json(changes))
+}
+
+/// Release pins, and free what no other pin or image needs.
+#[utoipa::path(post, path = "/api/remove", request_body = ImageChoice,
+    responses((status = 200, body = [Changed]), (status = "default", body = ApiError)))]
+async fn remove(State(app): State<Arc<App>>, body: Bytes) -> Result<Json<Vec<Changed>>, ApiError> {
+    let (images, only) = ImageChoice::read(&app, &body)?;
+    let changes = app.cache.remove(&images, &only).await?;
+    Ok(Json(images.iter().zip(changes).map(|(image, change)| Changed::new(image, change)).collect()))
+}
+
+/// Rehash every file. The answer has one JSON line for each step, and the last is the result.
+#[utoipa::path(post, path = "/api/verify",
+    responses((status = 200, content_type = "application/x-ndjson"), (status = "default", body = ApiError)))]
+async fn verify(State(app): State<Arc<App>>) -> Result<impl IntoResponse, ApiError> {
+    let lines = Arc::clone(&app.cache)
+        .verify()
+        .await?
+        .map_ok(|report| Bytes::from(format!("{}\n", serde_json::json!(report))));
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], axum::body::Body::from_stream(lines)))
+}

@@ -1,0 +1,52 @@
+//! Content that eviction must leave alone.
+
+use std::sync::Arc;
+
+use super::Store;
+use crate::oci::Digest;
+
+/// Keeps some digests for as long as it lives, whether their files are there yet or not.
+pub struct Kept {
+    store: Arc<Store>,
+    digests: Vec<Digest>,
+}
+
+impl Store {
+    pub fn keep(self: &Arc<Self>, digests: impl IntoIterator<Item = Digest>) -> Kept {
+        let mut kept = Kept { store: Arc::clone(self), digests: Vec::new() };
+        kept.extend(digests);
+        kept
+    }
+
+    pub fn is_kept(&self, digest: &Digest) -> bool {
+        self.index.lock().is_kept(digest)
+    }
+
+    /// Removes a file unless it is kept, and says how many bytes that freed. Its readers go on.
+    pub fn delete(&self, digest: &Digest) -> Option<u64> {
+        let _changing = self.changing.lock();
+        let entry = self.index.lock().condemn(digest)?;
+        self.remove(&entry);
+        Some(entry.size)
+    }
+}
+
+impl Kept {
+    pub fn digests(&self) -> &[Digest] {
+        &self.digests
+    }
+
+    pub fn extend(&mut self, digests: impl IntoIterator<Item = Digest>) {
+        let known = self.digests.len();
+        self.digests.extend(digests);
+        let mut index = self.store.index.lock();
+        self.digests[known..].iter().for_each(|digest| index.keep(*digest));
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        let mut index = self.store.index.lock();
+        self.digests.iter().for_each(|digest| index.release(digest));
+    }
+}
