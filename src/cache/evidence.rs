@@ -33,6 +33,12 @@ impl Pull {
                     Err(UpstreamError::NotFound),
                     Subject::Manifest(Reference::Digest(_)) | Subject::Repository,
                 ) => pull.ask_witness(&route).await,
+                (Err(UpstreamError::NotFound), Subject::Manifest(Reference::Tag(_)))
+                    if pull.was_granted() =>
+                {
+                    pull.ask_witness(&route).await.ok();
+                    Err(UpstreamError::NotFound)
+                }
                 (answer, _) => answer,
             }
         })
@@ -40,13 +46,33 @@ impl Pull {
 
     async fn ask_witness(&self, route: &Route) -> upstream::Result<()> {
         let witness = self.target.repo.witness.lock().ok_or(UpstreamError::NotFound)?;
-        let answer = self.resolve(route, &Reference::Digest(witness)).await.map(drop);
+        let mut answer = self.resolve(route, &Reference::Digest(witness)).await.map(drop);
+        if matches!(answer, Err(UpstreamError::NotFound)) && self.was_granted() {
+            answer = self.replace_witness(route, witness).await;
+        }
         // Some registries hide a private repository behind 404, so the old yes must not outlast an outage.
         if let (Err(UpstreamError::NotFound), Some(standing)) = (&answer, self.standing()) {
             standing.granted.clear();
             self.target.repo.save_change(&self.target.core.catalog).await;
         }
         answer
+    }
+
+    /// The witness itself may be what was deleted.
+    async fn replace_witness(&self, route: &Route, absent: Digest) -> upstream::Result<()> {
+        let repo = &self.target.repo;
+        let held = self.target.core.catalog.likely_witnesses(&repo.key).await.unwrap_or_default();
+        for digest in held.into_iter().filter(|&digest| digest != absent) {
+            match self.resolve(route, &Reference::Digest(digest)).await {
+                Err(UpstreamError::NotFound) => {}
+                answer => return answer.map(|_| *repo.witness.lock() = Some(digest)),
+            }
+        }
+        Err(UpstreamError::NotFound)
+    }
+
+    pub fn was_granted(&self) -> bool {
+        self.standing().is_some_and(|standing| standing.granted_at().is_some())
     }
 
     async fn ask_about_blob(&self, route: &Route, digest: &Digest) -> upstream::Result<()> {

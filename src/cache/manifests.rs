@@ -68,6 +68,11 @@ impl Pull {
             Err(CacheError::Upstream(error)) if error.is_outage() && self.was_refused() => {
                 Err(UpstreamError::Refused.into())
             }
+            // It may be the repository that is gone from view, which ends an old yes.
+            Err(absent @ CacheError::Upstream(UpstreamError::NotFound)) if self.was_granted() => {
+                self.confirm(|| Subject::Repository).await.ok();
+                Err(absent)
+            }
             Err(error) => Err(error),
         }
     }

@@ -2,7 +2,7 @@
 
 use sqlx::{query, query_as, query_scalar};
 
-use super::{Catalog, Result, parsed};
+use super::{Catalog, Result, names, parsed};
 use crate::clock::Moment;
 use crate::oci::{Digest, Manifest, Name, Tag};
 
@@ -45,7 +45,7 @@ impl Catalog {
         .bind(format!("{registry}/%"))
         .fetch_all(&self.readers)
         .await
-        .map(parsed)
+        .map(names)
     }
 
     /// Some of the repositories that may serve a digest, and whether as a manifest.
@@ -57,7 +57,10 @@ impl Catalog {
         .bind(digest.to_string())
         .fetch_all(&self.readers)
         .await?;
-        Ok(rows.iter().filter_map(|(name, kind)| Some((name.parse().ok()?, *kind == 1))).collect())
+        Ok(rows
+            .iter()
+            .filter_map(|(name, kind)| Some((Name::from_qualified(name).ok()?, *kind == 1)))
+            .collect())
     }
 
     pub async fn add_link(&self, repository: &str, digest: &Digest, size: u64) -> Result<()> {

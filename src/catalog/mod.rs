@@ -19,6 +19,8 @@ pub use inventory::InventoryRows;
 pub use pins::PinRow;
 pub use repositories::{RepositoryRecord, Visibility};
 
+use crate::oci::Name;
+
 pub type Result<T> = std::result::Result<T, sqlx::Error>;
 
 const REMEDY: &str = "restore it from a backup, or move catalog.db* aside to start an empty one, after which \
@@ -135,4 +137,9 @@ fn create_if_absent(path: &Path) -> std::io::Result<()> {
 /// A row that does not parse is left out: what it named is fetched again.
 fn parsed<T: FromStr>(rows: Vec<String>) -> Vec<T> {
     rows.iter().flat_map(|row| row.parse()).collect()
+}
+
+/// Not [`parsed`], which would take a registry without a dot for a namespace on Docker Hub.
+fn names(rows: Vec<String>) -> Vec<Name> {
+    rows.iter().flat_map(|row| Name::from_qualified(row)).collect()
 }

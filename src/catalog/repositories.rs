@@ -2,7 +2,7 @@
 
 use sqlx::{query, query_as, query_scalar};
 
-use super::{Catalog, Result, parsed};
+use super::{Catalog, Result, names, parsed};
 use crate::oci::{Digest, Name};
 
 /// What the upstream last let an anonymous client read.
@@ -69,9 +69,21 @@ impl Catalog {
         .map(drop)
     }
 
+    /// A few of a repository's manifests, the most recently tagged first.
+    pub async fn likely_witnesses(&self, name: &str) -> Result<Vec<Digest>> {
+        query_scalar(
+            "select digest from manifests left join tags using (repository, digest) where repository = $1
+             group by digest order by coalesce(max(seen_at), 0) desc limit 4",
+        )
+        .bind(name)
+        .fetch_all(&self.readers)
+        .await
+        .map(parsed)
+    }
+
     /// The repositories that hold a manifest.
     pub async fn repositories(&self) -> Result<Vec<Name>> {
-        query_scalar("select distinct repository from manifests").fetch_all(&self.readers).await.map(parsed)
+        query_scalar("select distinct repository from manifests").fetch_all(&self.readers).await.map(names)
     }
 
     /// Drops the records of repositories that hold nothing.

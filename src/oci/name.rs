@@ -122,6 +122,12 @@ impl Name {
         Self { registry, repository }
     }
 
+    /// Reads back a printed name. Its first component is the registry, even if it has no dot.
+    pub fn from_qualified(text: &str) -> Result<Self, Invalid> {
+        let (host, path) = text.split_once('/').unwrap_or(("", text));
+        Ok(Self::new(host.parse()?, path.parse()?))
+    }
+
     pub fn registry(&self) -> &Registry {
         &self.registry
     }
@@ -136,10 +142,17 @@ impl FromStr for Name {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        Ok(match text.split_once('/') {
+        let name = match text.split_once('/') {
             Some((host, path)) if Registry::looks_like_one(host) => Self::new(host.parse()?, path.parse()?),
             _ => Self::new(Registry::docker_hub(), text.parse()?),
-        })
+        };
+        // In lowercase, `Host/app` would name a repository on Docker Hub.
+        if !Registry::looks_like_one(name.registry.as_str()) {
+            return Err(Invalid::new("name", text, "expected lowercase, or a host with a dot or a port"));
+        }
+        // `library/` counts towards the limit.
+        name.repository.as_str().parse::<Repository>()?;
+        Ok(name)
     }
 }
 
@@ -161,6 +174,13 @@ mod tests {
             assert_eq!(text.parse::<Name>().unwrap().to_string(), "docker.io/library/redis");
         }
         assert_eq!("quay.io/redis".parse::<Name>().unwrap().to_string(), "quay.io/redis");
+    }
+
+    #[test]
+    fn a_name_that_would_not_read_back_is_refused() {
+        for text in ["Team/app", &"x".repeat(248)] {
+            assert!(text.parse::<Name>().is_err(), "{text}");
+        }
     }
 
     #[test]

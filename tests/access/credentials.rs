@@ -163,3 +163,48 @@ async fn a_client_certificate_rotates_and_makes_nothing_public() {
     eventually("the new certificate is used", async || proxy.client.pull(APP, "v1").await.is_ok()).await;
     assert!(!proxy.client.manifest("team/unshared", "v1").await.is_whole());
 }
+
+async fn a_failing_login_is_rested_and_breaks_no_public_pull(status: u16) {
+    let (upstream, _) = private_upstream(Auth::Bearer);
+    let refuse_logins = move |seen: &Seen, reply: &mut Reply| {
+        if seen.header("authorization").is_some() {
+            *reply = Reply::error(status, "DENIED");
+        }
+    };
+    upstream.inject(Kind::Token, Fault::script(refuse_logins));
+    let proxy = launch(&upstream, &[owners_login()]).start();
+
+    for seed in 0..12 {
+        let name = format!("public/app{}", seed / 2);
+        upstream.push(&name, "v1", &Image::new(seed, &[KIB]));
+        proxy.client.pull(&name, "v1").await.unwrap();
+    }
+
+    let tries =
+        upstream.requests(Kind::Token).iter().filter(|it| it.header("authorization").is_some()).count();
+    assert!((1..=2).contains(&tries), "the login was tried {tries} times");
+}
+
+cases!(a_failing_login_is_rested_and_breaks_no_public_pull {
+    when_it_is_wrong: 401;
+    when_it_is_limited: 429;
+});
+
+async fn a_mirror_stands_in_for_an_unseen_repository(outage: Fault, is_by_tag: bool) {
+    let ((upstream, _), (mirror, image)) = (private_upstream(Auth::Bearer), private_upstream(Auth::Open));
+    let mirrored = origin(json!({"mirrors": [{"url": mirror.url()}]}));
+    let timeouts = json!({"timeouts": {"upstreamAnswer": "5s"}});
+    let proxy = launch(&upstream, &[owners_login(), mirrored, timeouts]).start();
+    upstream.inject(On::any(), outage);
+
+    // One `upstreamAnswer` and one brief check fit in this. Two of the first do not.
+    let reference = if is_by_tag { "v1" } else { image.digest() };
+    within(Duration::from_millis(9500), pull(&proxy, reference, &image)).await;
+}
+
+cases!(a_mirror_stands_in_for_an_unseen_repository {
+    by_tag_after_503: Fault::Status(503), true;
+    by_digest_after_503: Fault::Status(503), false;
+    by_tag_after_silence: Fault::Silence, true;
+    by_digest_after_silence: Fault::Silence, false;
+});

@@ -283,6 +283,21 @@ cases!(a_dishonest_upstream_cannot_claim_a_private_layer {
 });
 
 #[tokio::test]
+async fn a_registry_without_a_dot_is_not_taken_for_a_namespace_on_docker_hub() {
+    let ((upstream, image), hub) = (private_upstream(Auth::Bearer), Registry::start());
+    let (layer, namesake) = (&image.layers()[0], format!("intranet/{APP}"));
+    hub.push(&namesake, "v1", &Image::of_layers(8, [layer.clone()]));
+    hub.delete(&namesake, &layer.digest);
+    let both = json!({"upstreams": {"intranet": {"url": upstream.url()}, "docker.io": {"url": hub.url()}}});
+    let proxy = launch(&upstream, &[both]).start();
+    proxy.client.ns("intranet").basic(OWNER).pull(APP, "v1").await.unwrap();
+
+    let stranger = proxy.client.ns("docker.io");
+    assert!(may_pull(&stranger, &namesake).await);
+    assert_eq!(stranger.blob(&namesake, layer).await.status, 404);
+}
+
+#[tokio::test]
 async fn a_mirror_makes_nothing_public_that_the_upstream_refuses() {
     let ((upstream, image), mirror) = (private_upstream(Auth::Bearer), Registry::start());
     mirror.push(APP, "v1", &image);

@@ -13,6 +13,7 @@ mod cast;
 
 mod canaries;
 mod credentials;
+mod doubts;
 mod leaks;
 mod logins;
 mod pull_secrets;

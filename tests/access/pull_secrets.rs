@@ -178,3 +178,29 @@ async fn a_pull_secret_is_sealed_in_the_token_and_never_stored() {
         assert_lacks_login(&String::from_utf8_lossy(&bytes), OWNER);
     }
 }
+
+async fn refused_logins_take_no_memory(auth: Auth) {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    let (upstream, _) = private_upstream(auth);
+    let proxy = launch(&upstream, &[]).start();
+    let (node, password) = (proxy.client.ns(ORIGIN), "x".repeat(40_000));
+    let try_logins = async |users: std::ops::Range<u32>| {
+        for user in users {
+            let login = BASE64_STANDARD.encode(format!("user{user}:{password}"));
+            assert!(!may_pull(&node.authorized(&format!("Basic {login}")), APP).await);
+        }
+    };
+    try_logins(0..50).await;
+    let before = proxy.heap();
+
+    try_logins(50..1050).await;
+
+    // The passwords come to 38 MiB.
+    assert!(proxy.heap() < before + 8 * MIB, "from {before} to {} bytes", proxy.heap());
+    assert!(heard_by(&upstream).len() > 1000 * password.len(), "the logins did not reach the upstream");
+}
+
+cases!(refused_logins_take_no_memory {
+    with_basic: Auth::Basic;
+    with_tokens: Auth::Bearer;
+});

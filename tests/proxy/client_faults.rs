@@ -63,6 +63,32 @@ async fn manifests_and_hits_are_answered_while_every_download_slot_is_stalled() 
     answers.iter().zip(&blobs).for_each(|(answer, blob)| answer.assert_is(blob));
 }
 
+#[tokio::test]
+async fn stalled_relays_block_no_download() {
+    const RELAYS: usize = 128;
+    let (upstream, proxy) = start_with(json!({"cache": {"maxSize": "1MiB"}}));
+    let (oversized, image) = (publish_blob(&upstream, 2 * MIB), publish(&upstream, "v1", &[KIB]));
+    // A relay keeps its place whichever side stalls it, and this side fills no socket buffers.
+    upstream.inject(&oversized, Fault::HoldAt(256 * KIB));
+
+    let _stalled = join_all((0..RELAYS).map(|_| Download::begin(&proxy.client, &oversized, 1))).await;
+
+    within(seconds(5), pull(&proxy, "v1", &image)).await;
+}
+
+#[tokio::test]
+async fn a_queued_download_waits_no_longer_than_an_answer_may_take() {
+    let (upstream, proxy) = start_with(json!({"timeouts": {"upstreamAnswer": "3s"}}));
+    let hold = upstream.inject(Kind::Blob, Fault::HoldAt(100));
+    for extra in 1..=128 {
+        drop(Download::begin(&proxy.client, &publish_blob(&upstream, 40 * KIB + extra), 0).await);
+    }
+
+    let queued = within(seconds(5), proxy.client.blob(APP, &publish_blob(&upstream, KIB))).await;
+
+    assert_eq!((queued.status, hold.strikes()), (503, 128));
+}
+
 async fn a_quiet_connection_is_closed(sent: &str) {
     let (_upstream, proxy) = start_with(json!({"timeouts": {"clientIdle": "300ms"}}));
     let mut connection = TcpStream::connect(proxy.address()).await.unwrap();

@@ -58,6 +58,19 @@ cases!(the_next_pull_is_right {
 });
 
 #[tokio::test]
+async fn head_gives_the_right_length_of_a_blob_that_was_cut_while_it_was_stopped() {
+    let (_upstream, mut proxy, image) = start_warm(json!({})).await;
+    proxy.stop();
+    image.blobs.iter().for_each(|blob| truncate(&proxy.file_of(blob)));
+    proxy.restart();
+
+    for blob in &image.blobs {
+        let head = proxy.client.head(&blob_path(blob)).await;
+        assert_eq!((head.status, head.header("content-length")), (200, Some(&*blob.size().to_string())));
+    }
+}
+
+#[tokio::test]
 async fn the_whole_store_may_be_deleted_while_it_runs() {
     let (upstream, proxy, image) = start_warm(json!({})).await;
 
@@ -159,4 +172,5 @@ cases!(a_damaged_catalog_is_reported_and_left_alone {
     with_a_ruined_header: |file| file[..100].fill(0xAA);
     with_ruined_pages: |file| file[4096..].fill(0xAA);
     when_cut_short: |file| file.truncate(5000);
+    when_emptied: Vec::clear;
 });

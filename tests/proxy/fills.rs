@@ -151,3 +151,49 @@ async fn memory_does_not_grow_with_blob_size_or_readers() {
 
     assert!(proxy.heap() < 64 * MIB, "{} MiB with {} readers", proxy.heap() / MIB, idle_readers.len());
 }
+
+#[tokio::test]
+async fn no_client_follows_another_upstreams_unverified_fill() {
+    let dishonest = Registry::start();
+    let (upstream, proxy) = start_with(json!({"upstreams": {"other.test": {"url": dishonest.url()}}}));
+    let image = publish(&upstream, "v1", &[MIB]);
+    let (layer, stranger) = (&image.layers()[0], proxy.client.ns("other.test"));
+    dishonest.push(APP, "v1", &image);
+    dishonest.push_blob(APP, &Content { bytes: vec![0; MIB].into(), ..layer.clone() });
+    dishonest.inject(layer, Fault::HoldAt(MIB / 2));
+    for client in [&stranger, &proxy.client] {
+        client.manifest(APP, "v1").await.assert_is(&image.manifest);
+    }
+    let _poisoned = Download::begin(&stranger, layer, KIB).await;
+
+    let start = within(PATIENCE, proxy.client.range("0-9").blob(APP, layer)).await;
+
+    assert_eq!(start.body, layer.bytes[..10]);
+    within(PATIENCE, proxy.client.blob(APP, layer)).await.assert_is(layer);
+}
+
+#[tokio::test]
+async fn one_repositorys_400_does_not_fail_anothers_pull_of_the_blob() {
+    let (upstream, proxy) = start();
+    let blob = publish_blob(&upstream, MIB);
+    let bad = || On::any().repository("bad");
+    upstream.inject(bad(), Fault::Status(400));
+    let silence = upstream.inject(bad(), Fault::Silence);
+
+    let (failure, answer, ()) = tokio::join!(
+        proxy.client.blob("bad", &blob),
+        async {
+            silence.struck().await;
+            proxy.client.blob(APP, &blob).await
+        },
+        async {
+            silence.struck().await;
+            // Nothing shows when the second request has begun to wait for the first.
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            silence.lift();
+        },
+    );
+
+    assert!(failure.status >= 400, "{failure:?}");
+    answer.assert_is(&blob);
+}

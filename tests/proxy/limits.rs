@@ -241,11 +241,12 @@ async fn ten_thousand_abandoned_requests_leave_nothing_behind(path: fn(usize) ->
     for batch in 0..100 {
         let paths: Vec<_> = (0..100).map(|number| path(100 * batch + number)).collect();
         let _abandoned = join_all(paths.iter().map(|path| raw_get(&proxy, path))).await;
+        // On a busy machine, every request could be abandoned before it got that far.
+        eventually("the first batch has reached the upstream", async || silence.strikes() >= 100).await;
         assert_eq!(raw_status(&proxy, "/healthz").await, 200);
         assert!(proxy.heap() < 256 * MIB, "{} MiB", proxy.heap() / MIB);
     }
 
-    assert!(silence.strikes() >= 100);
     within(seconds(3), pull(&proxy, "v1", &image)).await;
     // A few may remain: the connections of this test's client and of the catalog, and a probe.
     eventually("descriptors are back at their baseline", async || proxy.open_descriptors() <= baseline + 8)
