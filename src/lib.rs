@@ -25,6 +25,9 @@ pub mod clock;
 pub mod oci;
 pub mod task;
 
+#[cfg(test)]
+mod fuzz;
+
 /// Property tests run the same cases every time.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

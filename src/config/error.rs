@@ -22,6 +22,15 @@ impl ConfigError {
         Self { line: self.line.or(Some(place.referenced.line())), ..self }
     }
 
+    /// Points out what pasting from a web page leaves behind, since no editor shows it.
+    pub(super) fn found_in(mut self, text: &str) -> Self {
+        let line = self.line.and_then(|line| text.lines().nth(line.checked_sub(1)? as usize));
+        if line.is_some_and(|line| line.contains('\u{a0}')) {
+            self.message += "; the line has a no-break space (U+00A0), so retype its spaces";
+        }
+        self
+    }
+
     pub(super) fn in_file(self, file: Option<&Path>) -> Self {
         Self { file: file.map(PathBuf::from), ..self }
     }

@@ -36,6 +36,8 @@ use crate::oci::{Platform, Registry, Selector};
 use file::File;
 
 const SETTLING_TIME: Duration = Duration::from_millis(200);
+/// `mirrors` can be nested, and each level takes much stack.
+const DEPTH_LIMIT: usize = 16;
 
 #[derive(Debug)]
 pub struct Config {
@@ -103,9 +105,7 @@ impl ConfigSource {
         let Some(path) = &self.path else { return Ok(File::default()) };
         let text =
             inputs.read_path(path).map_err(|error| ConfigError::new(format!("cannot be read: {error}")))?;
-        // A snippet of the file could show a secret.
-        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-        Ok(serde_saphyr::from_str_with_options::<Option<File>>(&text, options)?.unwrap_or_default())
+        parse(&text)
     }
 
     fn resolve(&self, file: File, inputs: &mut Inputs) -> Result<Config, ConfigError> {
@@ -140,10 +140,23 @@ impl ConfigSource {
     }
 }
 
+fn parse(text: &str) -> Result<File, ConfigError> {
+    // A snippet of the file could show a secret.
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_depth: DEPTH_LIMIT },
+    };
+    let file = serde_saphyr::from_str_with_options::<Option<File>>(text, options);
+    Ok(file.map_err(|error| ConfigError::from(error).found_in(text))?.unwrap_or_default())
+}
+
 /// The JSON Schema of the configuration file.
 pub fn schema() -> schemars::Schema {
     schemars::schema_for!(File)
 }
 
+#[cfg(test)]
+mod fuzz;
 #[cfg(test)]
 mod tests;

@@ -85,6 +85,7 @@ fn an_error_names_the_file_the_line_and_the_cause() {
         ("upstreams:\n  a.test:\n    mirrors:\n    - caFile: x", "c.yaml:4: a mirror needs a url"),
         ("upstreams:\n  '*': {username: u, password: s3cret}", "c.yaml:2: \"*\" would send a login"),
         ("upstreams:\n  docker.io: {}\n  index.docker.io: {}", "c.yaml:3: docker.io is listed twice"),
+        ("\nlisten:\u{a0}127.0.0.1:1", "c.yaml:2: expected mapping start; the line has a no-break space"),
         ("admin:\n  tokenFile: absent", "c.yaml:2: absent: No such file"),
         ("auth:\n  htpasswdFile: password", "c.yaml:2: password: line 1 is not user:bcrypt-hash"),
         (
@@ -94,6 +95,29 @@ fn an_error_names_the_file_the_line_and_the_cause() {
     ] {
         let error = load(text).unwrap_err();
         assert!(error.starts_with(expected) && !error.contains("s3cret"), "{text}\n{error}");
+    }
+}
+
+#[test]
+fn deep_nesting_is_refused_before_the_stack_runs_out() {
+    let error = load(format!("upstreams:\n  a.test: {}", "{mirrors: [".repeat(100))).unwrap_err();
+    assert!(error.starts_with("c.yaml:2: "), "{error}");
+}
+
+#[test]
+fn users_are_found_whatever_ends_the_lines() {
+    let hash = bcrypt::hash("s3cret", 4).unwrap();
+    for end in ["\n", "\r\n", "\r"] {
+        let users = Users::parse(&format!("# users{end}{end}a:{hash}{end}")).unwrap();
+        assert!(users.hash_of("a").is_some_and(|found| found.matches(&hash)), "{end:?}");
+    }
+}
+
+#[test]
+fn a_hash_that_no_password_can_match_is_refused() {
+    let hash = bcrypt::hash("s3cret", 4).unwrap();
+    for cost in ["$00$", "$32$"] {
+        assert!(Users::parse(&format!("a:{}", hash.replace("$04$", cost))).is_err(), "{cost}");
     }
 }
 

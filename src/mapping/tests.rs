@@ -130,3 +130,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn fuzzed_rules_that_load_leave_their_results_alone() {
+    let samples = [
+        "defaultRegistry: c.test\ndefaultNamespace: m\nregistryConfig: [{from: a.test, to: b.test/x, namespaceMapping: {x: y}}]",
+        "registryConfig: [{from: a.test, to: a.test, match: 'x/(.+)', replace: y/$1}]",
+        "registryConfig: [{from: a.test, to: b.test, defaultNamespace: x}, {from: b.test, to: docker.io, match: y/.*}]",
+    ];
+    let names = ["app", "a.test/app", "a.test/x/app", "a.test/x/x/app", "a.test/y/app", "b.test/y/app"];
+    crate::fuzz::fuzz(&samples, |text| {
+        let Ok(mapping) = load(text) else { return };
+        for (once, _) in names.iter().flat_map(|name| mapping.map(&name.parse().unwrap())) {
+            assert_eq!(mapping.map(&once).unwrap().0, once);
+        }
+    });
+}

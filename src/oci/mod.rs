@@ -65,3 +65,6 @@ macro_rules! from_text {
 pub(crate) use from_text;
 
 from_text!(Digest, Platform, Registry, Repository, Selector);
+
+#[cfg(test)]
+mod fuzz;

@@ -102,7 +102,6 @@ impl fmt::Display for ImageRef {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::oci::Algorithm;
 
     #[test]
     fn a_port_is_not_a_tag() {

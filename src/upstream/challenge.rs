@@ -140,4 +140,17 @@ mod tests {
             prop_assert_eq!(Challenge::parse([line.as_str()].into_iter()), bearer("r", Some(&service), &[]));
         }
     }
+
+    #[test]
+    fn fuzzed_lines_give_no_challenge_without_a_realm() {
+        let samples = [
+            r#"Bearer realm="https://a.test/t",service="s\"",scope="a:pull b""#,
+            "Basic a=b, bearer realm = r",
+        ];
+        crate::fuzz::fuzz(&samples, |text| {
+            if let Some(Challenge::Bearer(realm)) = Challenge::parse(text.lines()) {
+                assert!(!realm.url.is_empty() && realm.url.len() < text.len());
+            }
+        });
+    }
 }

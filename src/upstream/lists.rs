@@ -91,3 +91,22 @@ fn next_link(line: &str) -> Option<&str> {
     let mut links = line.split('<').filter_map(|link| link.split_once('>'));
     links.find(|(_, parameters)| parameters.replace(['"', ' '], "").contains("rel=next")).map(|(url, _)| url)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_links_lead_only_to_http_and_carry_no_login() {
+        let base = "https://a.test/v2/app/tags/list".parse().unwrap();
+        let samples = [
+            r#"</v2/app/tags/list?last=a&n=2>; rel="next""#,
+            "<a>; rel=prev, <https://u:p@b.test/?a>;rel=next",
+        ];
+        crate::fuzz::fuzz(&samples, |text| {
+            if let Some(url) = next_link(text).and_then(|link| follow(&base, link)) {
+                assert!(matches!(url.scheme(), "http" | "https") && !url.authority().contains('@'));
+            }
+        });
+    }
+}

@@ -135,4 +135,22 @@ mod tests {
             prop_assert_eq!(Route::parse(&path).ok(), Some(Route::Repository(&name, item)));
         }
     }
+
+    #[test]
+    fn fuzzed_targets_give_only_names_that_are_safe_in_a_url() {
+        let defaults = crate::config::ConfigSource { data_dir: Some("data".into()), ..Default::default() };
+        let config = defaults.load().unwrap();
+        let blob = format!("/v2/a.test_5000/app/blobs/sha256%3A{}", "0f".repeat(32));
+        let samples =
+            ["/v2/team/app/manifests/v1?ns=a.test%3A5000", "/v2/a.test/app/tags/list?n=1&ns=a.test", &blob];
+        crate::fuzz::fuzz(&samples, |text| {
+            let Ok(request) = http::Request::get(text).body(()) else { return };
+            let (request, ()) = request.into_parts();
+            let Ok(Route::Repository(path, _)) = Route::parse(request.uri.path()) else { return };
+            let Ok(Source { name, .. }) = source(&config, &request, path) else { return };
+            let url = url::Url::parse(&format!("https://a.test/{}", name.repository())).unwrap();
+            assert_eq!(&url.path()[1..], name.repository().as_str());
+            assert!(!name.registry().as_str().contains(['/', '@', '?', '#', '%', '\\']));
+        });
+    }
 }
