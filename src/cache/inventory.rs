@@ -72,7 +72,7 @@ fn by_repository(rows: InventoryRows) -> impl Iterator<Item = (Name, Holdings)> 
     for (name, digest, tag) in rows.tags {
         all.entry(name).or_default().tags.extend(tag.parse().ok().zip(digest.parse().ok()));
     }
-    all.into_iter().filter_map(|(name, holdings)| Some((name.parse().ok()?, holdings)))
+    all.into_iter().filter_map(|(name, holdings)| Some((Name::from_qualified(&name).ok()?, holdings)))
 }
 
 fn images_of(store: &Store, name: &Name, held: Holdings) -> Vec<HeldImage> {

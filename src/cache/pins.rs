@@ -77,7 +77,7 @@ impl Pin {
             image: row.image.parse().ok()?,
             holder: row.holder.parse().ok()?,
             selector: row.selector.parse().ok()?,
-            repository: row.repository.parse().ok()?,
+            repository: Name::from_qualified(&row.repository).ok()?,
             digest: row.digest.parse().ok()?,
             content: core.store.keep(
                 row.content.split(' ').map(str::parse).collect::<std::result::Result<Vec<_>, _>>().ok()?,

@@ -19,7 +19,7 @@ fn settings_load_or_are_refused_with_a_cause() {
         match parse(text).and_then(|file| source.resolve(file, &mut Inputs::relative_to(None))) {
             Ok(config) => {
                 assert!(config.cache.refresh_access_after() <= Duration::from_secs(45));
-                assert!(!config.access.allow(Principal::default(), Permission::Admin, Some("a.test/app")));
+                assert!(!config.access.allow(Principal::default(), Permission::Admin, Reach::Somewhere));
             }
             Err(error) => assert!(!error.to_string().is_empty()),
         }
