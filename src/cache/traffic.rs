@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -16,20 +17,31 @@ const LIVE_FOR: Duration = Duration::from_millis(250);
 const YIELDING_RATE: u64 = 2 << 20;
 /// Well below an upstream's limit, so that clients never queue behind them.
 const BACKGROUND_DOWNLOADS: usize = 32;
+/// Bytes a second of a job's bandwidth that earn it one download at a time.
+const RATE_PER_DOWNLOAD: u64 = 1 << 20;
 
 /// Background work, such as one preheat.
-#[derive(Default)]
 pub struct Job {
     /// Bytes a second.
     pub bandwidth: Option<NonZeroU64>,
     /// Ends those of its downloads that nobody else wants.
     pub stop: CancellationToken,
     pub(super) bucket: Bucket,
+    slots: Semaphore,
+}
+
+impl Default for Job {
+    fn default() -> Self {
+        Self::new(None)
+    }
 }
 
 impl Job {
     pub fn new(bandwidth: Option<NonZeroU64>) -> Self {
-        Self { bandwidth, ..Self::default() }
+        // A slow job gains nothing from more downloads, and would keep their slots from other jobs.
+        let slots = bandwidth.map_or(u64::MAX, |rate| rate.get() / RATE_PER_DOWNLOAD);
+        let slots = Semaphore::new(slots.clamp(2, BACKGROUND_DOWNLOADS as u64) as usize);
+        Self { bandwidth, stop: CancellationToken::new(), bucket: Bucket::default(), slots }
     }
 }
 
@@ -52,7 +64,7 @@ impl Bucket {
 }
 
 pub(super) struct Traffic {
-    pub background_slots: Semaphore,
+    background_slots: Semaphore,
     /// For all jobs together; zero for none.
     bandwidth: AtomicU64,
     last_live: Latest,
@@ -75,6 +87,12 @@ impl Default for Traffic {
 impl Traffic {
     pub fn set_bandwidth(&self, bandwidth: Option<u64>) {
         self.bandwidth.store(bandwidth.unwrap_or(0), Relaxed);
+    }
+
+    /// Waits for a turn to download in the background, which lasts until the result is dropped.
+    pub async fn slot<'a>(&'a self, job: Option<&'a Job>) -> impl Sized + 'a {
+        let own = OptionFuture::from(job.map(|job| job.slots.acquire())).await;
+        (own, self.background_slots.acquire().await)
     }
 
     pub fn note_live(&self) {

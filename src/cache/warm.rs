@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::gate::{Pull, Puller, Subject, Way};
@@ -50,9 +51,11 @@ pub struct Wish {
     pub selector: Option<Selector>,
 }
 
-/// Bytes.
 #[derive(Debug, Default)]
 pub struct Progress {
+    /// Known once the first manifest is in.
+    pub digest: Mutex<Option<Digest>>,
+    /// Bytes, as is the total.
     pub done: AtomicU64,
     pub total: AtomicU64,
 }
@@ -91,12 +94,12 @@ impl Target {
         puller: &Puller,
         (job, progress): (&Arc<Job>, &Progress),
     ) -> Result<Warmed> {
-        let open = |pull: Pull| async move {
-            let pull = Pull { job: Some(Arc::clone(job)), ..pull };
-            pull.manifest(reference).await.map(|answer| (pull, answer))
+        let warm = |pull: Pull| async move {
+            let (root, outcome) = pull.manifest(reference).await?;
+            *progress.digest.lock() = Some(root.manifest.digest);
+            Ok((Warming { pull, may_fetch: true, progress }.assemble(&root, wishes).await?, outcome))
         };
-        let (pull, (root, outcome)) = self.enter(puller, open).await?;
-        let warmed = Warming { pull, may_fetch: true, progress }.assemble(&root, wishes).await?;
+        let (warmed, outcome) = self.enter_for(job, puller, warm).await?;
         let readers = self.readers(Subject::Manifest(Reference::Digest(warmed.digest))).await;
         Ok(Warmed { readers, is_stale: outcome == Outcome::Stale, ..warmed })
     }
@@ -110,21 +113,43 @@ impl Target {
     ) -> Result<Warmed> {
         let content = self.core.store.keep([digest]);
         let fetch = |pull: Pull| async move {
-            let warming =
-                Warming { pull: Pull { job: Some(Arc::clone(job)), ..pull }, may_fetch: true, progress };
-            match warming.blob(digest, None).await {
-                Err(WarmError::Below(_, cause)) => Err(cause),
-                other => Ok(other),
-            }
+            Warming { pull, may_fetch: true, progress }.blob(digest, None).await.map(drop)
         };
         // Only an anonymous download shows that a blob with no manifest is public.
-        match fetch(Pull::new(self, Way::Public)).await {
-            Err(error) if error.is_refusal() => self.enter(puller, fetch).await??,
-            fetched => fetched??,
-        };
+        match fetch(Pull { job: Some(Arc::clone(job)), ..Pull::new(self, Way::Public) }).await {
+            Err(error) if self.may_be_hiding(&error) => self.enter_for(job, puller, fetch).await?,
+            fetched => fetched?,
+        }
         let parts = vec![Part { holder, selector: Selector::All, leaves: Vec::new(), content }];
         let readers = self.readers(Subject::Blob(digest)).await;
         Ok(Warmed { digest, readers, is_stale: false, parts, _indexes: self.core.store.keep([]) })
+    }
+
+    /// Does all of `work` again with the login if any step is refused, since the first may need no upstream.
+    async fn enter_for<T, F: Future<Output = Result<T>>>(
+        self: &Arc<Self>,
+        job: &Arc<Job>,
+        puller: &Puller,
+        work: impl Fn(Pull) -> F,
+    ) -> Result<T> {
+        let work = &work;
+        let attempt = |pull: Pull| async move {
+            let has_login_left = puller.login.is_some() && !matches!(pull.way, Way::Own(..));
+            match work(Pull { job: Some(Arc::clone(job)), ..pull }).await {
+                Err(error) if has_login_left && self.may_be_hiding(&error) => {
+                    Err(UpstreamError::Refused.into())
+                }
+                result => Ok(result),
+            }
+        };
+        self.enter(puller, attempt).await?
+    }
+
+    /// Some registries hide a private repository behind 404.
+    fn may_be_hiding(&self, error: &WarmError) -> bool {
+        let (WarmError::Cache(cause) | WarmError::Below(_, cause)) = error else { return false };
+        cause.is_refusal()
+            || matches!(cause, CacheError::Upstream(UpstreamError::NotFound)) && !self.is_known_public()
     }
 
     /// Succeeds only if the image is held whole already.
@@ -266,6 +291,7 @@ impl Warming<'_> {
         store.scanned().await;
         let (size, limit) = (sizes.values().fold(0u64, |sum, size| sum.saturating_add(*size)), store.limit());
         self.progress.total.store(size, Relaxed);
+        self.progress.done.store(0, Relaxed);
         if size > limit {
             return Err(WarmError::TooLarge { size, limit });
         }
@@ -292,11 +318,13 @@ impl Warming<'_> {
                 return Ok(held);
             }
             self.unless_forbidden()?;
-            let _slot = core.traffic.background_slots.acquire().await;
+            let slot = core.traffic.slot(self.pull.job.as_deref()).await;
             let failed = |cause| WarmError::Below(digest, cause);
             if tries_left > 0
                 && let Obtained::Filling(fill) = self.pull.obtain(&digest).await.map_err(failed)?
             {
+                // Many images wait for one base layer, and must not keep other downloads from starting.
+                let _slot = fill.needs_slot().then_some(slot);
                 while timeout(Duration::from_millis(100), fill.ended()).await.is_err() {
                     count(fill.written(), fill.size());
                 }

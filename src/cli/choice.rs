@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::Args;
 
-use crate::config::read_text;
+use crate::config::read_decoded;
 use crate::oci::Selector;
 use crate::server::ImageChoice;
 
@@ -27,15 +27,21 @@ pub struct Choice {
 }
 
 impl Choice {
+    pub fn takes_stdin(&self) -> bool {
+        self.files.iter().any(|path| path.as_os_str() == "-")
+    }
+
     pub fn read(self) -> anyhow::Result<ImageChoice> {
         let mut images = self.images;
         for path in &self.files {
             let text = if path.as_os_str() == "-" {
-                read_text(std::io::stdin())
+                read_decoded(std::io::stdin())
             } else {
-                File::open(path).and_then(read_text)
+                File::open(path).and_then(read_decoded)
             };
-            images.extend(listed(&text.with_context(|| format!("cannot read {}", path.display()))?));
+            let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+            // Names are ASCII, so a comment may be in any encoding.
+            images.extend(listed(&String::from_utf8_lossy(&text)));
         }
         let mut seen = HashSet::new();
         images.retain(|image| seen.insert(image.clone()));

@@ -19,6 +19,7 @@ use crate::preheat::{Artifact, Execution, Status};
 const BAR_LIMIT: usize = 12;
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Preheat {
     #[command(flatten)]
     choice: Choice,
@@ -40,6 +41,10 @@ pub struct Preheat {
 
 impl Preheat {
     pub async fn run(self, pin: bool) -> anyhow::Result<ExitCode> {
+        if self.username.is_some() && self.choice.takes_stdin() {
+            let conflict = "stdin cannot hold both the list and the password; put the list in a file\n";
+            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, conflict).exit();
+        }
         let mut order = json!(self.choice.read()?);
         (order["pin"], order["bandwidth"]) = (pin.into(), json!(self.bandwidth));
         if let Some(username) = self.username {

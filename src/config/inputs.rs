@@ -91,12 +91,16 @@ fn read_file(path: &Path) -> io::Result<String> {
 
 /// UTF-8, or what a byte-order mark says.
 pub fn read_text(source: impl Read) -> io::Result<String> {
-    let mut file = source.take(FILE_LIMIT);
-    let mut text = String::new();
+    String::from_utf8(read_decoded(source)?).map_err(|_| io::Error::other("it is not UTF-8 or UTF-16 text"))
+}
+
+/// As [`read_text`], but bytes of any other encoding are left as they are.
+pub fn read_decoded(source: impl Read) -> io::Result<Vec<u8>> {
+    let (mut file, mut text) = (source.take(FILE_LIMIT), Vec::new());
     encoding_rs_io::DecodeReaderBytesBuilder::new()
         .strip_bom(true)
         .build(&mut file)
-        .read_to_string(&mut text)?;
+        .read_to_end(&mut text)?;
     if file.limit() == 0 { Err(io::Error::other("the file is larger than 16 MiB")) } else { Ok(text) }
 }
 

@@ -26,7 +26,7 @@ pub use access::{AccessRules, Permission, Principal, Reach};
 pub use error::ConfigError;
 pub use file::{CacheSettings, Limits, PreheatSettings, Timeouts};
 pub use htpasswd::Users;
-pub use inputs::{Inputs, read_text};
+pub use inputs::{Inputs, read_decoded, read_text};
 pub use secret::{CredentialSource, Credentials, Secret};
 pub use upstream::{EndpointConfig, Forwarding, UpstreamConfig, Upstreams};
 pub use values::{BaseUrl, ListenAddress, Size};

@@ -42,6 +42,7 @@ async fn warm_and_record(
 
     let result = warm_one(cache, run, wishes, (&image, artifact.kind), &progress).await;
     let artifact = Artifact {
+        digest: *progress.digest.lock(),
         bytes_done: progress.done.load(Relaxed),
         bytes_total: progress.total.load(Relaxed),
         ..artifact

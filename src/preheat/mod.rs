@@ -93,6 +93,7 @@ impl Run {
         let mut record = self.record.lock().clone();
         for (&place, progress) in self.progress.lock().iter() {
             if let Some(artifact) = record.artifacts.get_mut(place) {
+                artifact.digest = *progress.digest.lock();
                 (artifact.bytes_done, artifact.bytes_total) =
                     (progress.done.load(Relaxed), progress.total.load(Relaxed));
             }

@@ -12,6 +12,7 @@ mod worker;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -61,6 +62,7 @@ pub struct Fill {
     origin: Arc<BlobOrigin>,
     first_route: Route,
     demand: Demand,
+    has_slot: AtomicBool,
     progress: watch::Sender<Progress>,
     askers: Mutex<Askers>,
     /// Offsets ahead of the front at which readers wait.
@@ -105,6 +107,7 @@ impl Fills {
             origin,
             first_route: route.clone(),
             demand: Demand::new(pull.job.as_ref()),
+            has_slot: false.into(),
             progress: watch::Sender::default(),
             askers: Askers::Waiting(vec![Arc::clone(&target.repo)]).into(),
             wanted: Mutex::default(),
@@ -158,6 +161,11 @@ impl Fill {
             Askers::Waiting(repos) => repos.push(Arc::clone(repo)),
         }
         Joined::InTime
+    }
+
+    /// True for the first background waiter alone, whose slot then stands for this download.
+    pub fn needs_slot(&self) -> bool {
+        !self.has_slot.swap(true, Relaxed)
     }
 
     pub fn size(&self) -> Option<u64> {

@@ -1,6 +1,6 @@
 //! `/api`: what is held, and unpinning, removing and verifying it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use axum::Json;
@@ -74,6 +74,8 @@ async fn list_images(State(app): State<Arc<App>>) -> Result<Json<Vec<ListedImage
             .map(|(leaf, _)| &leaf.platform)
             .filter(|it| !it.as_ref().is_some_and(|it| it.is_unknown()))
             .collect();
+        // A platform may be there in several compressions.
+        let mut seen = HashSet::new();
         let keys = [image.tag.clone(), None].map(|tag| (image.name.clone(), image.digest, tag));
         ListedImage {
             name: image.name.to_string(),
@@ -82,7 +84,12 @@ async fn list_images(State(app): State<Arc<App>>) -> Result<Json<Vec<ListedImage
             size: image.size,
             last_use: image.last_use,
             whole: !whole.is_empty(),
-            platforms: whole.into_iter().flatten().map(ToString::to_string).collect(),
+            platforms: whole
+                .into_iter()
+                .flatten()
+                .filter(|it| seen.insert(*it))
+                .map(ToString::to_string)
+                .collect(),
             pins: keys.iter().flat_map(|key| pins.remove(key)).flatten().collect(),
         }
     };
@@ -110,7 +117,22 @@ impl ImageChoice {
         let (choice, config) = (parse::<Self>(body)?, &app.cache.view().config);
         let images =
             choice.images.iter().map(|text| text.parse().map(ImageRef::or_latest).map_err(ApiError::bad));
-        Ok((images.collect::<Result<_, _>>()?, wishes(config, &choice.platforms, &choice.runtime_classes)?))
+        let images: Vec<ImageRef> = images.collect::<Result<_, _>>()?;
+        let mut only = wishes(config, &choice.platforms, &[])?;
+        let pins = app.cache.pins();
+        for class in &choice.runtime_classes {
+            // A class is released as it was pinned, whatever has become of it in the configuration.
+            let holder = Holder::Class(class.clone());
+            let pinned = pins
+                .iter()
+                .filter(|pin| pin.holder == holder && images.iter().any(|it| it.name == pin.image.name));
+            let selectors: HashSet<_> = pinned.map(|pin| pin.selector.clone()).collect();
+            if selectors.is_empty() {
+                only.extend(wishes(config, &[], std::slice::from_ref(class))?);
+            }
+            only.extend(selectors.into_iter().map(|it| Wish { holder: holder.clone(), selector: Some(it) }));
+        }
+        Ok((images, only))
     }
 }
 
