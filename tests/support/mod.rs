@@ -4,6 +4,7 @@
 // Each target uses its own part of this module, and a broken fixture should stop it on the spot.
 #![allow(dead_code, unused_imports, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod admin;
 mod client;
 pub mod image;
 mod login;
@@ -14,6 +15,7 @@ mod tls;
 
 use std::time::{Duration, Instant};
 
+pub use admin::EXECUTIONS;
 pub use client::{Answer, CONCURRENT_LAYERS, Client};
 pub use image::{Content, Image};
 pub use login::{Challenge, Login};
