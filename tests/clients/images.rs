@@ -1,6 +1,6 @@
 //! Public images.
 
-use std::fs;
+use serde_json::Value;
 
 use crate::rig::{APP, Containerd, GREETING, Origin, Publisher, podman_user};
 use crate::support::Proxy;
@@ -90,7 +90,14 @@ async fn skopeo_copies_every_platform_unchanged() {
     let source = format!("docker://{}/{APP}", origin.address());
     shell.run(&format!("skopeo --registries-conf registries.conf copy --all {source} dir:copy")).await;
 
-    assert_eq!(digest_like(&digest, &fs::read(shell.home().join("copy/manifest.json")).unwrap()), digest);
+    // skopeo 1.9 rewrites the index of a copy, from any registry, to drop the fields that it does not know.
+    let index = shell.run(&format!("skopeo --registries-conf registries.conf inspect --raw {source}")).await;
+    assert_eq!(digest_like(&digest, index.as_bytes()), digest);
+    let index: Value = serde_json::from_str(&index).unwrap();
+    for entry in [0, 1].map(|place| index["manifests"][place]["digest"].as_str().unwrap()) {
+        let copy = shell.read(&format!("copy/{}.manifest.json", entry.trim_start_matches("sha256:")));
+        assert_eq!(digest_like(entry, copy.as_bytes()), entry);
+    }
     origin.assert_only_layerhaul_came_and_took_each_blob_once();
 }
 

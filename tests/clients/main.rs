@@ -12,5 +12,6 @@ mod support;
 mod artifacts;
 mod images;
 mod logins;
+mod preheat;
 mod private;
 mod rig;

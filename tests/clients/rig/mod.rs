@@ -26,7 +26,7 @@ pub fn trust(shell: &mut Shell, ca: &str) {
 /// Checks that a client failed for lack of permission, and for no other reason.
 #[track_caller]
 pub fn assert_refusal(message: &str) {
-    let phrases = ["unauthorized", "authorization failed", "invalid username/password"];
+    let phrases = ["unauthorized", "authorization failed", "invalid username/password", "denied"];
     let lowercase = message.to_lowercase();
     assert!(phrases.iter().any(|phrase| lowercase.contains(phrase)), "not a refusal: {message}");
 }

@@ -19,8 +19,13 @@ pub struct Publisher {
 
 impl Publisher {
     pub async fn start() -> Self {
+        Self::start_with("").await
+    }
+
+    /// `settings` holds further top-level keys of the registry's configuration.
+    pub async fn start_with(settings: &str) -> Self {
         let shell = Shell::new();
-        Self { registry: DockerRegistry::start(&shell, "", "").await, shell }
+        Self { registry: DockerRegistry::start(&shell, "", settings).await, shell }
     }
 
     pub fn address(&self) -> SocketAddr {

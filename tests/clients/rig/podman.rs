@@ -14,6 +14,6 @@ pub fn podman_user() -> Shell {
     shell.export("CONTAINERS_STORAGE_CONF", shell.write("storage.conf", storage));
     shell.export("CONTAINERS_CONF", shell.write("containers.conf", engine));
     shell.export("CONTAINERS_REGISTRIES_CONF", shell.write("registries.conf", ""));
-    shell.export("REGISTRY_AUTH_FILE", format!("{home}/auth.json"));
+    shell.export("REGISTRY_AUTH_FILE", shell.write("auth.json", "{}"));
     shell
 }
