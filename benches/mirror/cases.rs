@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::cold::Cold;
 use crate::hits::{Credentials, Hits, Object};
-use crate::measure::Measure::{self, Cpu, Fetched, FirstByte, Heap, Requests, Throughput, Time};
-use crate::measure::Target::{self, AsCostly, AsFast, AtMost, Beside};
-use crate::server::Contender::{self, Anonymous, Direct, DockerRegistry, Nginx};
+use crate::measure::Measure::{self, Cpu, Fetched, FirstByte, Heap, LinkUse, Requests, Throughput, Time};
+use crate::measure::Target::{self, AsCostly, AsFast, AtLeast, AtMost, Beside};
+use crate::server::Contender::{self, Anonymous, Crane, Direct, DockerRegistry, Idle, Nginx};
 use crate::support::{KIB, Link, MIB};
 
 const SMALL_BLOB: Object = Object::Blob(8 * KIB);
@@ -25,11 +25,16 @@ pub struct Case {
 pub enum Work {
     Hits(Hits),
     Cold(Cold),
+    Rollout(Link),
+    PullDuringRollout(Link),
+    PreheatAgain { images: u64, link: Link },
+    List { images: u64 },
     Start { blobs: usize },
 }
 
 pub fn all() -> Vec<Case> {
-    let groups = [hits(), cold_pulls(), other_links(), tls_hits(), authenticated_hits(), vec![start()]];
+    let groups =
+        [hits(), cold_pulls(), other_links(), tls_hits(), authenticated_hits(), preheats(), vec![start()]];
     groups.into_iter().flatten().collect()
 }
 
@@ -160,6 +165,40 @@ fn authenticated_hits() -> Vec<Case> {
         case("auth-token", "warm manifest, with a local user's token", Credentials::LocalToken),
         case("auth-password", "warm manifest, with a local user's password", Credentials::LocalPassword),
         case("auth-secret", "warm private manifest, with a pull secret's token", Credentials::PullSecret),
+    ]
+}
+
+fn preheats() -> Vec<Case> {
+    let shaped = link(50, 25, 125);
+    vec![
+        Case {
+            name: "preheat-rollout",
+            description: "50 images with 5 shared base layers, 755 MiB in all, shaped",
+            work: Work::Rollout(shaped),
+            peers: &[Crane],
+            targets: vec![(Time, AsFast(2.0, Crane)), (LinkUse, AtLeast(0.9)), ONE_DOWNLOAD, SMALL_HEAP],
+        },
+        Case {
+            name: "preheat-held",
+            description: "1,000 images that are held, after a restart, shaped",
+            work: Work::PreheatAgain { images: 1000, link: shaped },
+            peers: &[],
+            targets: vec![(Time, AtMost(5.0))],
+        },
+        Case {
+            name: "preheat-live",
+            description: "a cold pull of 30, 60, 12 and 2 MiB during a preheat of 50 images, shaped",
+            work: Work::PullDuringRollout(shaped),
+            peers: &[Idle],
+            targets: vec![(Time, AsCostly(1.3, Idle))],
+        },
+        Case {
+            name: "ls",
+            description: "listing 5,000 images",
+            work: Work::List { images: 5000 },
+            peers: &[],
+            targets: vec![(Time, AtMost(1.0))],
+        },
     ]
 }
 

@@ -97,7 +97,7 @@ impl Bench {
 }
 
 /// Makes containerd's requests, in containerd's order.
-async fn pull(mut client: Client, image: &Image) {
+pub async fn pull(mut client: Client, image: &Image) {
     let tag = format!("/v2/{REPOSITORY}/manifests/{TAG}");
     let mut head = client.head(&tag).await;
     if head.status == 401 {

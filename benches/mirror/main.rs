@@ -1,6 +1,6 @@
 //! Measures layerhaul beside nginx and docker-registry, and prints a Markdown table.
 //!
-//! It needs Linux, two cores, and `nginx`, `docker-registry`, `wrk` and `taskset` on the path.
+//! It needs Linux, two cores, and `nginx`, `docker-registry`, `crane`, `wrk` and `taskset` on the path.
 //! `cargo bench --bench mirror -- --help` shows how to run a part of it.
 
 // A broken measurement should stop the run on the spot.
@@ -14,6 +14,7 @@ mod cold;
 mod hits;
 mod measure;
 mod nginx;
+mod preheat;
 mod report;
 mod server;
 mod start;
@@ -28,7 +29,7 @@ use server::Contender;
 
 #[derive(Parser)]
 struct Options {
-    /// Run only the cases whose names contain one of these
+    /// Run only the cases with a word in their names that begins with one of these
     filters: Vec<String>,
     /// How many times each contender runs each case
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
@@ -52,7 +53,9 @@ struct Options {
 
 impl Options {
     fn selects(&self, case: &Case) -> bool {
-        self.filters.is_empty() || self.filters.iter().any(|filter| case.name.contains(filter))
+        // So that `ls` does not select `tls-small`.
+        let matches = |filter| format!("-{}", case.name).contains(&format!("-{filter}"));
+        self.filters.is_empty() || self.filters.iter().any(matches)
     }
 
     fn contenders(&self, case: &Case, round: u32) -> Vec<Contender> {
@@ -95,6 +98,22 @@ async fn run(case: Case, options: &Options) -> Outcome {
         Work::Cold(cold) => {
             let bench = cold.prepare();
             interleave(&case, options, async |contender| bench.sample(contender).await).await
+        }
+        Work::Rollout(link) => {
+            let bench = preheat::Rollout::on(*link);
+            interleave(&case, options, async |contender| bench.fetch_all(contender).await).await
+        }
+        Work::PullDuringRollout(link) => {
+            let bench = preheat::Rollout::on(*link);
+            interleave(&case, options, async |contender| bench.pull_meanwhile(contender).await).await
+        }
+        Work::PreheatAgain { images, link } => {
+            let mut bench = preheat::Stocked::with(*images, *link).await;
+            interleave(&case, options, async |_| bench.preheat_again().await).await
+        }
+        Work::List { images } => {
+            let bench = preheat::Stocked::with(*images, Default::default()).await;
+            interleave(&case, options, async |_| bench.list().await).await
         }
         Work::Start { blobs } => {
             let mut bench = start::Bench::holding(*blobs).await;

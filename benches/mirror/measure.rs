@@ -24,6 +24,8 @@ pub enum Measure {
     Cpu,
     /// Bytes sent by the upstream, over the size of the content.
     Fetched,
+    /// The size of the content, over what the link could have carried in that time.
+    LinkUse,
     /// The server's peak `RssAnon`, in bytes.
     Heap,
 }
@@ -37,6 +39,7 @@ impl Measure {
             Self::FirstByte => "last first byte",
             Self::Cpu => "server CPU",
             Self::Fetched => "bytes fetched",
+            Self::LinkUse => "link use",
             Self::Heap => "peak heap",
         }
     }
@@ -48,6 +51,7 @@ impl Measure {
             Self::Time | Self::FirstByte => format!("{value:.3} s"),
             Self::Cpu => format!("{value:.3} s/GiB"),
             Self::Fetched => format!("{value:.3}×"),
+            Self::LinkUse => format!("{:.1}%", 100.0 * value),
             Self::Heap => format!("{:.1} MiB", value / MIB as f64),
         }
     }
@@ -78,6 +82,7 @@ pub enum Target {
     /// At most this many times what a peer spends.
     AsCostly(f64, Contender),
     AtMost(f64),
+    AtLeast(f64),
     /// No target, but the speed is put beside a peer's.
     Beside(Contender),
 }

@@ -46,6 +46,9 @@ impl Outcome {
             Target::AtMost(most) => {
                 (String::new(), format!("≤ {}", measure.format(most)), Some(ours <= most))
             }
+            Target::AtLeast(least) => {
+                (String::new(), format!("≥ {}", measure.format(least)), Some(ours >= least))
+            }
             Target::Beside(peer) => {
                 (format!("{:.2}× as fast as {peer}", speedup(peer)?), String::new(), None)
             }

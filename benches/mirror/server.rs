@@ -26,6 +26,10 @@ pub enum Contender {
     Direct,
     /// layerhaul, asked for a public image without credentials
     Anonymous,
+    /// crane, pulling one image after another with no proxy
+    Crane,
+    /// layerhaul, with no preheat running
+    Idle,
 }
 
 impl fmt::Display for Contender {
@@ -67,7 +71,7 @@ impl<'a> Setup<'a> {
 
     pub async fn start(&self, contender: Contender) -> Server {
         match contender {
-            Contender::Layerhaul | Contender::Anonymous => {
+            Contender::Layerhaul | Contender::Anonymous | Contender::Idle => {
                 let proxy = self.layerhaul().start();
                 Server::new(proxy.url.clone(), Some(proxy.pid()), proxy)
             }
@@ -84,7 +88,7 @@ impl<'a> Setup<'a> {
                     (registry, shell),
                 )
             }
-            Contender::Direct => Server::new(self.upstream.url(), None, ()),
+            Contender::Direct | Contender::Crane => Server::new(self.upstream.url(), None, ()),
         }
     }
 }
