@@ -21,6 +21,10 @@ pub enum CacheError {
 }
 
 impl CacheError {
+    pub fn is_absence(&self) -> bool {
+        matches!(self, Self::Upstream(UpstreamError::NotFound))
+    }
+
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Upstream(UpstreamError::Refused))
     }

@@ -61,6 +61,7 @@ pub(super) struct State {
 impl Default for State {
     fn default() -> Self {
         let grants = moka::sync::Cache::builder().max_capacity(GRANT_LIMIT).time_to_idle(GRANT_LIFETIME);
+        let grants = grants.eviction_policy(moka::policy::EvictionPolicy::lru());
         Self { grants: grants.build(), questions: Flights::default() }
     }
 }

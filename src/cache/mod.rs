@@ -8,6 +8,7 @@ mod evidence;
 mod fill;
 mod gate;
 mod holdings;
+mod inspection;
 mod inventory;
 mod links;
 mod lists;
@@ -24,6 +25,7 @@ mod upkeep;
 mod verify;
 mod view;
 mod warm;
+mod warming;
 
 use std::path::Path;
 use std::sync::Arc;

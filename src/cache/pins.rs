@@ -50,7 +50,7 @@ pub struct Pin {
     pub digest: Digest,
     pub(super) content: Kept,
     was_public: bool,
-    pinned_at: Moment,
+    pub pinned_at: Moment,
     may_be_behind: AtomicBool,
 }
 

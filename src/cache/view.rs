@@ -75,7 +75,7 @@ impl View {
         Ok(target)
     }
 
-    fn upstream(&self, registry: &Registry) -> Result<Arc<Upstream>> {
+    pub(super) fn upstream(&self, registry: &Registry) -> Result<Arc<Upstream>> {
         let config =
             self.config.upstreams.find(registry).ok_or_else(|| CacheError::Unlisted(registry.clone()))?;
         let create = || {

@@ -1,6 +1,7 @@
 //! Names in SQL: which repository may serve what, and what tags mean.
 
 mod content;
+mod definitions;
 mod executions;
 mod inventory;
 mod pins;

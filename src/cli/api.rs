@@ -82,7 +82,11 @@ impl Place {
         let (place, socket) = (config.data_dir.display().to_string(), local_socket(&config.data_dir));
         let mut own_server = None;
         if UnixStream::connect(&socket).await.is_err() {
-            own_server.insert(Server::open(config).await?).listen_locally()?;
+            let server = own_server.insert(Server::open(config).await?);
+            if self.config.path.is_some() {
+                server.declare().await?;
+            }
+            server.listen_locally()?;
         }
         let client = Client::builder().unix_socket(socket).tls_certs_only([]).build()?;
         Ok(Api { place, client, base: "http://localhost".into(), token: None, own_server })

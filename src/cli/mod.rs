@@ -4,6 +4,7 @@ mod api;
 mod choice;
 mod images;
 mod logs;
+mod policies;
 mod preheat;
 mod resolve;
 mod serve;
@@ -52,6 +53,12 @@ enum Command {
     Unpin(images::Release),
     /// Release pins, and free what no other pin or image needs
     Rm(images::Release),
+    /// List and run preheat policies
+    #[command(subcommand)]
+    Policy(policies::PolicyCommand),
+    /// List the instances that policies can warm
+    #[command(subcommand)]
+    Instance(policies::InstanceCommand),
     /// Rehash every held file, and fetch damaged ones again
     Verify(verify::Verify),
     /// Print the configuration file's JSON Schema
@@ -105,6 +112,8 @@ impl Command {
             Self::Pin(preheat) => return block_on(preheat.run(true)),
             Self::Unpin(release) => return block_on(release.run(images::Action::Unpin)),
             Self::Rm(release) => return block_on(release.run(images::Action::Remove)),
+            Self::Policy(command) => return block_on(command.run()),
+            Self::Instance(command) => return block_on(command.run()),
             Self::Verify(verify) => return block_on(verify.run()),
             Self::Schema => print(serde_json::to_string_pretty(&config::schema())?)?,
         }

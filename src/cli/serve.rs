@@ -50,6 +50,7 @@ impl Serve {
 
         let address = config.listen;
         let server = Server::open(config).await?;
+        server.declare().await?;
         let listener = listen_on(address).with_context(|| format!("cannot listen on {address}"))?;
         // Serving matters more than a closed stdout.
         print(greeting(&server.cache().view().config, listener.local_addr()?)).ok();

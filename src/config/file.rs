@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use super::inputs::FileName;
+use super::preheat::PreheatSection;
 use super::upstream::{UpstreamSection, UpstreamSections};
 use super::values::{BaseUrl, ListenAddress, Network, Size, or_default, present};
 use super::{AccessRules, Secret};
@@ -52,7 +53,7 @@ pub struct File {
     #[serde(deserialize_with = "or_default")]
     pub runtime_classes: BTreeMap<String, Platform>,
     #[serde(deserialize_with = "or_default")]
-    pub preheat: PreheatSettings,
+    pub preheat: PreheatSection,
     #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
     #[serde(deserialize_with = "or_default")]
@@ -81,13 +82,6 @@ pub struct CacheSettings {
     #[serde(deserialize_with = "not_zero")]
     #[schemars(with = "String", transform = no_default)]
     pub scrub_interval: Duration,
-}
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct PreheatSettings {
-    /// The most bytes a second that all preheats together may fetch. Default: no limit.
-    pub bandwidth: Option<Size>,
 }
 
 const MINUTE: Duration = Duration::from_secs(60);

@@ -7,9 +7,13 @@ mod access;
 mod docker;
 mod error;
 mod file;
+mod filter;
 mod htpasswd;
 mod inputs;
+mod instance;
 mod pem;
+mod policy;
+mod preheat;
 mod secret;
 mod upstream;
 mod values;
@@ -24,9 +28,13 @@ use ipnet::IpNet;
 
 pub use access::{AccessRules, Permission, Principal, Reach};
 pub use error::ConfigError;
-pub use file::{CacheSettings, Limits, PreheatSettings, Timeouts};
+pub use file::{CacheSettings, Limits, Timeouts};
+pub use filter::{RepositoryGlob, Test};
 pub use htpasswd::Users;
 pub use inputs::{Inputs, read_decoded, read_text};
+pub use instance::{AuthMode, InstanceSpec, LOCAL, Provider};
+pub use policy::{EventKind, InstanceRef, PolicySpec, TriggerType};
+pub use preheat::PreheatSettings;
 pub use secret::{CredentialSource, Credentials, Secret};
 pub use upstream::{EndpointConfig, Forwarding, UpstreamConfig, Upstreams};
 pub use values::{BaseUrl, ListenAddress, Size};
@@ -111,7 +119,7 @@ impl ConfigSource {
     fn resolve(&self, file: File, inputs: &mut Inputs) -> Result<Config, ConfigError> {
         let data_dir = self.data_dir.clone().or_else(|| file.data_dir.map(|dir| inputs.locate(&dir)));
         let data_dir = data_dir.or_else(|| Some(dirs::data_local_dir()?.join("layerhaul")));
-        Ok(Config {
+        let config = Config {
             listen: self.listen.unwrap_or(file.listen.0),
             external_url: file.external_url,
             data_dir: data_dir
@@ -129,14 +137,15 @@ impl ConfigSource {
             timeouts: file.timeouts,
             platforms: file.platforms,
             runtime_classes: file.runtime_classes,
-            preheat: file.preheat,
+            preheat: PreheatSettings::default(),
             limits: file.limits,
             admin_token: inputs.secret("token", &file.admin.token, &file.admin.token_file)?,
             tls: file.tls.map(|tls| pem::listener(&tls, inputs)).transpose()?,
             users: file.auth.htpasswd_file.map(|file| inputs.parse(&file, Users::parse)).transpose()?,
             trusted_proxies: file.auth.trusted_proxies.into_iter().map(|network| network.0).collect(),
             access: file.access,
-        })
+        };
+        Ok(Config { preheat: file.preheat.resolve(&config, inputs)?, ..config })
     }
 }
 

@@ -220,6 +220,13 @@ impl Upstreams {
         }
     }
 
+    /// Those that are listed by name.
+    pub fn registries(&self) -> impl Iterator<Item = &Registry> {
+        self.0
+            .keys()
+            .filter_map(|key| if let HostPattern::Exact(registry) = key { Some(registry) } else { None })
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &UpstreamConfig> {
         self.0.values().map(Arc::as_ref)
     }

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::oci::from_text;
 
-from_text!(BaseUrl, Glob, ListenAddress, Network);
+from_text!(BaseUrl, Glob, Label, ListenAddress, Network);
 
 /// For lists whose absence means "all": one whose entries were commented out is empty, not absent.
 pub fn present<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
@@ -26,7 +26,7 @@ pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(inpu
 }
 
 /// An HTTP URL that paths are appended to. It holds no secret, so it may be logged.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct BaseUrl(Url);
 
 impl BaseUrl {
@@ -62,13 +62,41 @@ impl FromStr for BaseUrl {
     }
 }
 
+/// What people call an instance or a policy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
+pub struct Label(String);
+
+impl Label {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Label {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_fit = (1..=128).contains(&text.chars().count())
+            && text == text.trim()
+            && !text.contains(char::is_control);
+        is_fit
+            .then(|| Self(text.into()))
+            .ok_or("expected 1 to 128 characters on one line, with no space at either end")
+    }
+}
+
 /// A pattern in which `*` stops at a slash and `**` does not.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{}", _0.glob())]
 pub struct Glob(GlobMatcher);
 
 impl Glob {
+    pub fn matches(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+
     pub fn any_matches(globs: &[Self], text: &str) -> bool {
-        globs.iter().any(|glob| glob.0.is_match(text))
+        globs.iter().any(|glob| glob.matches(text))
     }
 }
 

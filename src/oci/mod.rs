@@ -1,5 +1,6 @@
 //! The distribution protocol's types. Each can only be constructed valid, and none does I/O.
 
+mod cosign;
 mod digest;
 mod error;
 mod manifest;
@@ -7,8 +8,11 @@ mod name;
 mod platform;
 mod range;
 mod reference;
+mod severity;
 mod tree;
+mod version;
 
+pub use cosign::{PublicKey, SignatureLayer};
 pub use digest::{Algorithm, Digest, Hasher};
 pub use error::{ErrorCode, Invalid};
 pub use manifest::{Descriptor, IndexEntry, MANIFEST_LIMIT, Manifest, MediaType, OCI_INDEX, Outline};
@@ -16,7 +20,9 @@ pub use name::{Name, Registry, Repository};
 pub use platform::Platform;
 pub use range::{ByteRange, ContentRange};
 pub use reference::{ImageRef, Reference, Tag};
+pub use severity::Severity;
 pub use tree::{Leaf, Selector, Tree};
+pub use version::VersionRange;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
@@ -63,6 +69,20 @@ macro_rules! from_text {
     )+};
 }
 pub(crate) use from_text;
+
+/// Implements `Serialize` for a type that has `Display`.
+macro_rules! as_text {
+    ($($type:ty),+) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+    )+};
+}
+pub(crate) use as_text;
+
+as_text!(Digest, Selector);
 
 from_text!(Digest, Platform, Registry, Repository, Selector);
 

@@ -80,6 +80,11 @@ impl Platform {
         self.os == "unknown"
     }
 
+    /// For those who know only `os/architecture[/variant]`.
+    pub fn without_version(self) -> Self {
+        Self { os_version: String::new(), os_features: Vec::new(), ..self }
+    }
+
     pub fn has_architecture_of(&self, other: &Self) -> bool {
         self.architecture == other.architecture
     }

@@ -1,27 +1,37 @@
 //! Warming images ahead of a rollout. An execution is recorded before it is acknowledged, and so
 //! goes on after a crash.
 
-mod local;
+mod definitions;
+mod driver;
+mod manage;
 mod order;
+mod policy;
 mod record;
 
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+pub use definitions::{Instance, Origin, Policy, Spec};
+pub use driver::{Description, describe_all};
+pub use manage::Health;
 pub use order::{Login, Order, one_or_many, wishes};
-pub use record::{Artifact, ArtifactKind, Execution, Status, TriggerType};
+pub use policy::{Candidate, Evaluation, Event};
+pub use record::{Artifact, ArtifactKind, Execution, Status};
 
-use crate::cache::{Cache, CacheError, Job, Progress};
+use crate::cache::{Cache, CacheError, Job};
 use crate::catalog::{ExecutionFilter, ExecutionRow};
 use crate::clock::Moment;
+use crate::config::{InstanceRef, LOCAL, TriggerType};
+use manage::Definitions;
+use order::Work;
 
 const RUNNING_LIMIT: usize = 16;
 /// In both, an execution weighs ten, and each of its artifacts one.
@@ -32,6 +42,8 @@ const HISTORY_WEIGHT: i64 = 100_000;
 pub enum PreheatError {
     #[error("{0}")]
     Bad(String),
+    #[error("{0}")]
+    Conflict(String),
     #[error("there is no such {0}")]
     Absent(&'static str),
     #[error("too many executions are waiting; try again later")]
@@ -61,44 +73,30 @@ pub struct Preheater {
     /// Keeps the queue's weight from changing between its check and its use.
     submitting: tokio::sync::Mutex<()>,
     slots: Semaphore,
+    defined: tokio::sync::Mutex<Definitions>,
+    /// By policy, whose runs take turns.
+    turns: Mutex<HashMap<i64, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 struct Run {
-    order: Order,
+    work: Work,
     owner: String,
     /// Whether it was begun by an earlier process, and so has lost any credentials.
     is_resumed: bool,
     record: Mutex<Execution>,
-    /// Of the artifacts that are running, by their place in the record.
-    progress: Mutex<HashMap<usize, Arc<Progress>>>,
     job: Arc<Job>,
     ended: CancellationToken,
 }
 
 impl Run {
-    fn new(order: Order, owner: String, record: Execution, is_resumed: bool) -> Self {
-        let job = Job::new(order.bandwidth.and_then(|size| size.0.try_into().ok())).into();
-        Self {
-            order,
-            owner,
-            is_resumed,
-            record: record.into(),
-            progress: Mutex::default(),
-            job,
-            ended: CancellationToken::new(),
-        }
+    fn new(work: Work, owner: String, record: Execution, is_resumed: bool) -> Self {
+        let bandwidth = if let Work::Order(order) = &work { order.bandwidth } else { None };
+        let job = Job::new(bandwidth.and_then(|size| size.0.try_into().ok())).into();
+        Self { work, owner, is_resumed, record: record.into(), job, ended: CancellationToken::new() }
     }
 
     fn snapshot(&self) -> Execution {
-        let mut record = self.record.lock().clone();
-        for (&place, progress) in self.progress.lock().iter() {
-            if let Some(artifact) = record.artifacts.get_mut(place) {
-                artifact.digest = *progress.digest.lock();
-                (artifact.bytes_done, artifact.bytes_total) =
-                    (progress.done.load(Relaxed), progress.total.load(Relaxed));
-            }
-        }
-        record
+        self.record.lock().clone()
     }
 
     fn weight(&self) -> i64 {
@@ -110,23 +108,27 @@ impl Run {
             id: record.id,
             status: record.status.to_string(),
             trigger_type: record.trigger_type.to_string(),
-            policy_id: None,
+            policy_id: record.policy_id,
             owner: self.owner.clone(),
             weight: self.weight(),
-            request: serde_json::json!(self.order).to_string(),
+            request: serde_json::json!(self.work).to_string(),
             record: serde_json::json!(record).to_string(),
         }
     }
 }
 
 impl Preheater {
-    pub fn new(cache: Arc<Cache>) -> Arc<Self> {
-        Arc::new(Self {
+    pub async fn open(cache: Arc<Cache>) -> Result<Arc<Self>> {
+        let (defined, slots) =
+            (Definitions::load(cache.catalog()).await?.into(), Semaphore::new(RUNNING_LIMIT));
+        Ok(Arc::new(Self {
             cache,
             runs: Mutex::default(),
             submitting: Default::default(),
-            slots: Semaphore::new(RUNNING_LIMIT),
-        })
+            slots,
+            defined,
+            turns: Mutex::default(),
+        }))
     }
 
     pub async fn submit(
@@ -138,14 +140,25 @@ impl Preheater {
         let artifacts = order.artifacts()?;
         order.wishes(&self.cache.view().config)?;
         order.address_login()?;
-        let record = Execution { trigger_type, start_time: Moment::now(), artifacts, ..Execution::default() };
-        // A caller that hangs up must not leave a row that nothing runs.
-        crate::task::joined(tokio::spawn(Arc::clone(self).enqueue(Run::new(order, owner, record, false))))
+        self.queue(Work::Order(order), owner, Execution { trigger_type, artifacts, ..Execution::default() })
             .await
+    }
+
+    async fn queue(self: &Arc<Self>, work: Work, owner: String, record: Execution) -> Result<Execution> {
+        let run = Run::new(work, owner, Execution { start_time: Moment::now(), ..record }, false);
+        // A caller that hangs up must not leave a row that nothing runs.
+        crate::task::joined(tokio::spawn(Arc::clone(self).enqueue(run))).await
     }
 
     async fn enqueue(self: Arc<Self>, run: Run) -> Result<Execution> {
         let _submitting = self.submitting.lock().await;
+        let is_waiting =
+            |other: &Run| other.record.lock().status == Status::Pending && !other.job.stop.is_cancelled();
+        if let Some(same) =
+            self.runs.lock().values().find(|other| other.work.is_same_run(&run.work) && is_waiting(other))
+        {
+            return Ok(same.snapshot());
+        }
         if self.runs.lock().values().map(|queued| queued.weight()).sum::<i64>() + run.weight() > QUEUE_WEIGHT
         {
             return Err(PreheatError::QueueFull);
@@ -161,6 +174,14 @@ impl Preheater {
         let (preheater, id, run) = (Arc::clone(self), run.snapshot().id, Arc::new(run));
         self.runs.lock().insert(id, Arc::clone(&run));
         tokio::spawn(async move {
+            // Held until the end is recorded, so that a policy's runs are never seen to overlap.
+            let turn =
+                run.work.policy_id().map(|id| Arc::clone(preheater.turns.lock().entry(id).or_default()));
+            let turn = run
+                .job
+                .stop
+                .run_until_cancelled(OptionFuture::from(turn.map(|turn| turn.lock_owned())))
+                .await;
             let was_stopped = run.job.stop.run_until_cancelled(preheater.execute(&run)).await.is_none();
             run.job.stop.cancel();
             let mut record = run.snapshot();
@@ -173,25 +194,33 @@ impl Preheater {
             }
             preheater.runs.lock().remove(&id);
             run.ended.cancel();
+            drop(turn);
         });
     }
 
-    async fn execute(&self, run: &Run) {
+    async fn execute(&self, run: &Arc<Run>) {
         let _slot = self.slots.acquire().await;
         run.record.lock().status = Status::Running;
         // A row that still says Pending is resumed just the same.
         self.cache.catalog().update_execution(run.row(&run.snapshot())).await.ok();
-        if let Err(error) = local::warm(&self.cache, run).await {
-            run.record.lock().error = Some(error.to_string());
-        }
+        let result = match &run.work {
+            Work::Policy { policy_id, scope } => self.run_policy(run, *policy_id, scope.as_ref()).await,
+            Work::Order(order) => self.run_order(run, order).await,
+        };
+        run.record.lock().error = result.err().map(|error| error.to_string());
+    }
+
+    async fn run_order(&self, run: &Arc<Run>, order: &Order) -> Result<()> {
+        let local = self.defined.lock().await.instance(Some(&InstanceRef::Name(LOCAL.into())))?;
+        self.drive(run, &local, order.clone(), order.wishes(&self.cache.view().config)?).await
     }
 
     /// Takes up what an earlier process left. Call before anything is submitted.
     pub async fn resume(self: &Arc<Self>) -> Result<()> {
         for row in self.cache.catalog().unfinished_executions().await? {
-            let order = serde_json::from_str(&row.request).unwrap_or_default();
+            let work = serde_json::from_str(&row.request).map_err(|error| damaged(&row, &error))?;
             self.start(Run::new(
-                order,
+                work,
                 row.owner.clone(),
                 Execution { status: Status::Pending, ..saved(&row)? },
                 true,
@@ -201,7 +230,11 @@ impl Preheater {
     }
 
     /// Runs for as long as the server does.
-    pub async fn keep_up(&self) {
+    pub async fn keep_up(self: &Arc<Self>) {
+        tokio::join!(self.schedule(), self.prune_history());
+    }
+
+    async fn prune_history(&self) {
         loop {
             if let Err(error) = self.cache.catalog().prune_executions(HISTORY_WEIGHT).await {
                 tracing::warn!(%error, "cannot prune the history of preheats");
@@ -247,7 +280,9 @@ impl Preheater {
 }
 
 fn saved(row: &ExecutionRow) -> Result<Execution> {
-    let damaged =
-        |error| CacheError::Storage(format!("execution {} in catalog.db is damaged: {error}", row.id).into());
-    Ok(Execution { id: row.id, ..serde_json::from_str(&row.record).map_err(damaged)? })
+    Ok(Execution { id: row.id, ..serde_json::from_str(&row.record).map_err(|error| damaged(row, &error))? })
+}
+
+fn damaged(row: &ExecutionRow, error: &serde_json::Error) -> CacheError {
+    CacheError::Storage(format!("execution {} in catalog.db is damaged: {error}", row.id).into())
 }

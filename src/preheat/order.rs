@@ -9,10 +9,10 @@ use utoipa::ToSchema;
 use super::PreheatError;
 use super::record::{Artifact, ArtifactKind, Status};
 use crate::cache::{Holder, Wish};
-use crate::config::{Config, Credentials, Size};
-use crate::oci::{ImageRef, Registry, Selector};
+use crate::config::{Config, Credentials, PolicySpec, Size};
+use crate::oci::{ImageRef, Name, Registry, Selector, Tag};
 
-const ARTIFACT_LIMIT: usize = 10_000;
+pub const ARTIFACT_LIMIT: usize = 10_000;
 const WISH_LIMIT: usize = 64;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
@@ -36,6 +36,52 @@ pub struct Order {
     #[serde(skip_serializing)]
     #[schema(value_type = Option<Object>, write_only)]
     pub credentials: Option<Login>,
+}
+
+/// As the catalog keeps it.
+#[derive(Deserialize, Serialize)]
+#[serde(untagged)]
+pub(super) enum Work {
+    Policy { policy_id: i64, scope: Option<Scope> },
+    Order(Order),
+}
+
+impl Work {
+    pub fn policy_id(&self) -> Option<i64> {
+        if let Self::Policy { policy_id, .. } = self { Some(*policy_id) } else { None }
+    }
+
+    pub fn is_same_run(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Policy { policy_id: a, scope: x }, Self::Policy { policy_id: b, scope: y }) if (a, x) == (b, y))
+    }
+}
+
+/// The part of a policy that an event concerns: one repository, and perhaps one tag.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Scope {
+    pub name: Name,
+    pub tag: Option<Tag>,
+}
+
+impl Scope {
+    pub fn covers(&self, image: &ImageRef) -> bool {
+        image.name == self.name && (self.tag.is_none() || image.tag == self.tag)
+    }
+}
+
+impl TryFrom<String> for Scope {
+    type Error = crate::oci::Invalid;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map(|ImageRef { name, tag, .. }| Self { name, tag })
+    }
+}
+
+impl From<Scope> for String {
+    fn from(Scope { name, tag }: Scope) -> Self {
+        ImageRef { name, tag, digest: None }.to_string()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +120,11 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D
 }
 
 impl Order {
+    pub(super) fn for_platforms_of(policy: &PolicySpec) -> Self {
+        let platforms = policy.platforms.iter().map(Selector::to_string).collect();
+        Self { platforms, runtime_classes: policy.runtime_classes.clone(), ..Self::default() }
+    }
+
     /// Each once. One whose name is bad has failed already, and holds up no other.
     pub(super) fn artifacts(&self) -> Result<Vec<Artifact>, PreheatError> {
         if !(1..=ARTIFACT_LIMIT).contains(&(self.images.len() + self.blobs.len())) {

@@ -1,10 +1,13 @@
 //! An execution as the API shows it and the catalog keeps it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::clock::Moment;
-use crate::oci::Digest;
+use crate::config::TriggerType;
+use crate::oci::{Digest, Leaf};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ToSchema, derive_more::Display,
@@ -25,22 +28,12 @@ impl Status {
     }
 }
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, ToSchema, derive_more::Display,
-)]
-#[serde(rename_all = "lowercase")]
-#[display(rename_all = "lowercase")]
-pub enum TriggerType {
-    #[default]
-    Manual,
-    Event,
-}
-
 #[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
 pub struct Execution {
     pub id: i64,
     pub status: Status,
     pub trigger_type: TriggerType,
+    pub policy_id: Option<i64>,
     /// When it was asked for.
     #[schema(value_type = String, format = DateTime)]
     pub start_time: Moment,
@@ -74,6 +67,14 @@ pub enum ArtifactKind {
     #[default]
     Image,
     Blob,
+}
+
+impl Artifact {
+    pub(super) fn describe<'a>(&mut self, digest: Digest, chosen: impl IntoIterator<Item = &'a Leaf>) {
+        let platforms = chosen.into_iter().flat_map(|leaf| &leaf.platform).filter(|it| !it.is_unknown());
+        let platforms: BTreeSet<_> = platforms.map(ToString::to_string).collect();
+        (self.digest, self.platforms) = (Some(digest), platforms.into_iter().collect());
+    }
 }
 
 impl Execution {

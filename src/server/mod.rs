@@ -50,13 +50,18 @@ impl Server {
         let cache = Arc::new(Cache::open(config).await?);
         let access =
             Access::open(&cache.view().config.data_dir).context("cannot load this proxy's own secrets")?;
-        let app = Arc::new(App { preheater: Preheater::new(Arc::clone(&cache)), cache, access });
+        let app = Arc::new(App { preheater: Preheater::open(Arc::clone(&cache)).await?, cache, access });
         let (stopping, connections) = (CancellationToken::new(), TaskTracker::new());
         Ok(Arc::new(Self { api: api::router(Arc::clone(&app)), app, stopping, connections }))
     }
 
     pub fn cache(&self) -> &Arc<Cache> {
         &self.app.cache
+    }
+
+    /// Takes up the configuration's instances and policies, and drops those that it no longer has.
+    pub async fn declare(&self) -> anyhow::Result<()> {
+        Ok(self.app.preheater.declare(&self.cache().view().config).await?)
     }
 
     /// Serves until `stop`, and then lets running transfers finish.

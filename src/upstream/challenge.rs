@@ -45,7 +45,7 @@ impl Challenge {
     /// What holds for the registry's other repositories too.
     pub fn in_general(mut self) -> Self {
         if let Self::Bearer(realm) = &mut self {
-            realm.scopes.retain(|scope| !scope.starts_with("repository:"));
+            realm.scopes.retain(|scope| !scope.starts_with("repository:") && !scope.starts_with("registry:"));
         }
         self
     }

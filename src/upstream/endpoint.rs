@@ -129,6 +129,21 @@ impl Endpoint {
         Request { method, headers, ..Request::get(to) }
     }
 
+    /// A GET of `path`, relative to `/v2/`.
+    pub fn request_beside(&self, path: &str) -> Result<Request> {
+        let url = self.api.url.join(path).map_err(UpstreamError::invalid)?;
+        Ok(Request::get(Destination { url, ..self.api.clone() }))
+    }
+
+    /// The repository that this server calls `name`, if that is below the prefix.
+    pub fn unprefixed(&self, name: &str) -> Option<Repository> {
+        let prefix = self.config.repository_prefix.as_ref();
+        prefix
+            .map_or(Some(name), |prefix| name.strip_prefix(prefix.as_str())?.strip_prefix('/'))?
+            .parse()
+            .ok()
+    }
+
     pub fn is_own(&self, url: &Url) -> bool {
         url.origin() == self.api.url.origin()
     }
@@ -206,7 +221,7 @@ impl Endpoint {
         reply
     }
 
-    async fn configured_credentials(
+    pub async fn configured_credentials(
         &self,
         repository: &Repository,
         rejected: Option<&Credentials>,
@@ -324,7 +339,7 @@ impl Endpoint {
         })
     }
 
-    fn prefixed(&self, repository: &Repository) -> String {
+    pub fn prefixed(&self, repository: &Repository) -> String {
         match &self.config.repository_prefix {
             Some(prefix) => format!("{prefix}/{repository}"),
             None => repository.to_string(),

@@ -61,7 +61,7 @@ impl UpstreamError {
 }
 
 /// The innermost cause, which is the one that says what happened and has no URL in it.
-pub(super) fn root_cause(error: reqwest::Error) -> String {
+pub fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()

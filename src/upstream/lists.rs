@@ -9,7 +9,7 @@ use super::error::{Result, UpstreamError};
 use super::reply::Reply;
 use super::route::{Route, Server};
 use super::transport::{Request, follow};
-use crate::oci::{Digest, MANIFEST_LIMIT, Tag};
+use crate::oci::{Digest, MANIFEST_LIMIT, Repository, Tag};
 
 const PAGE_LIMIT: usize = 1000;
 const TAG_LIST_LIMIT: usize = 32 << 20;
@@ -22,7 +22,7 @@ impl Route {
             #[serde(deserialize_with = "Option::deserialize")]
             tags: Option<Vec<Option<String>>>,
         }
-        let pages: Vec<Page> = self.pages("tags/list", TAG_LIST_LIMIT).await?;
+        let pages: Vec<Page> = self.pages(self.get("tags/list"), TAG_LIST_LIMIT).await?;
         Ok(pages
             .into_iter()
             .flat_map(|page| page.tags)
@@ -38,14 +38,35 @@ impl Route {
         struct Page {
             manifests: Option<Vec<Box<RawValue>>>,
         }
-        let pages: Vec<Page> = self.pages(&format!("referrers/{subject}"), MANIFEST_LIMIT).await?;
+        let pages: Vec<Page> = self.pages(self.get(&format!("referrers/{subject}")), MANIFEST_LIMIT).await?;
         Ok(pages.into_iter().flat_map(|page| page.manifests).flatten().collect())
     }
 
-    async fn pages<P: DeserializeOwned>(&self, path: &str, mut room: usize) -> Result<Vec<P>> {
+    /// All of the registry's. The route's own repository only decides which credentials are used.
+    pub async fn catalog(&self) -> Result<Vec<Repository>> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(deserialize_with = "Option::deserialize")]
+            repositories: Option<Vec<String>>,
+        }
+        let endpoint = &self.upstream.main;
+        let pages: Vec<Page> = self.pages(endpoint.request_beside("_catalog")?, TAG_LIST_LIMIT).await?;
+        Ok(pages
+            .into_iter()
+            .flat_map(|page| page.repositories)
+            .flatten()
+            .filter_map(|name| endpoint.unprefixed(&name))
+            .collect())
+    }
+
+    fn get(&self, path: &str) -> Request {
+        self.origin().request(Method::GET, path, HeaderMap::new())
+    }
+
+    async fn pages<P: DeserializeOwned>(&self, mut request: Request, mut room: usize) -> Result<Vec<P>> {
         let _place = self.upstream.admit(&self.upstream.allowance.lookups)?;
         let origin = self.origin();
-        let (mut request, mut pages) = (origin.request(Method::GET, path, HeaderMap::new()), Vec::new());
+        let mut pages = Vec::new();
         while pages.len() < PAGE_LIMIT {
             let (reply, body) = origin.attempt(origin.page(&request, room)).await?;
             room -= body.len();
@@ -71,13 +92,14 @@ impl Server {
         } else {
             self.endpoint.transport.send(request.clone()).await?
         };
-        // Registries without the referrers API have odd ways to say so.
-        let is_for_referrers = request.to.url.path().rsplit('/').nth(1) == Some("referrers");
+        // Registries without the referrers API or a catalog have odd ways to say so.
+        let path = request.to.url.path();
+        let is_optional = path.rsplit('/').nth(1) == Some("referrers") || path.ends_with("/_catalog");
         let is_unsupported = matches!(reply.status().as_u16(), 400 | 405 | 406 | 501);
         let was_redirected = reply.from.url != request.to.url;
         let mut reply = match reply.success().await.and_then(Reply::unless_web_page) {
-            Err(_) if is_for_referrers && is_unsupported => return Err(UpstreamError::NotFound),
-            Err(UpstreamError::Invalid(_)) if is_for_referrers && was_redirected => {
+            Err(_) if is_optional && is_unsupported => return Err(UpstreamError::NotFound),
+            Err(UpstreamError::Invalid(_)) if is_optional && was_redirected => {
                 return Err(UpstreamError::NotFound);
             }
             reply => reply?,

@@ -5,6 +5,7 @@ mod blob;
 mod challenge;
 mod endpoint;
 mod error;
+mod harbor;
 mod health;
 mod helper;
 mod lists;
@@ -22,7 +23,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use blob::BlobOrigin;
 pub use endpoint::{Identity, IdentityKey};
-pub use error::{Result, UpstreamError};
+pub use error::{Result, UpstreamError, root_cause};
+pub use harbor::HarborArtifact;
 pub use manifest::FetchedManifest;
 pub use route::{Route, Via};
 pub use transfer::Transfer;
@@ -98,6 +100,12 @@ impl Upstream {
             registry,
             config,
         })
+    }
+
+    /// Where others would find `repository`, without a final slash.
+    pub fn url_of(&self, repository: &Repository) -> String {
+        let request = self.main.request(http::Method::GET, repository, "", http::HeaderMap::new());
+        request.to.url.as_str().trim_end_matches('/').into()
     }
 
     pub fn has_secrets_for(&self, repository: &Repository) -> bool {

@@ -8,8 +8,9 @@ use http::request::Parts;
 
 use super::error::ApiError;
 use crate::access::{Proof, Visitor};
-use crate::config::{Config, Permission, Reach};
-use crate::preheat::{Execution, Order, TriggerType};
+use crate::config::{Config, Permission, PolicySpec, Reach, TriggerType};
+use crate::oci::Name;
+use crate::preheat::{Execution, Order, Policy, PreheatError};
 use crate::server::App;
 use crate::server::peer::Peer;
 
@@ -70,15 +71,52 @@ impl Caller {
             .then(|| self.name())
     }
 
-    pub async fn submit(&self, app: &App, order: Order, trigger: TriggerType) -> Result<Execution, ApiError> {
-        for (target, _) in order.names().flat_map(|image| self.config.mapping.map(&image.name)) {
-            let denied = |_| {
-                ApiError::new(StatusCode::FORBIDDEN, format!("no access rule allows you to preheat {target}"))
-            };
-            self.visitor()
-                .require(&self.config, Permission::Preheat, Reach::In(&target.to_string()))
-                .map_err(denied)?;
+    pub fn require_admin(&self) -> Result<(), ApiError> {
+        Ok(self.visitor().require(&self.config, Permission::Admin, Reach::Everywhere)?)
+    }
+
+    /// Rules are about names after mapping. One that maps to no legal name fails by itself later.
+    pub fn require_preheat(&self, source: &Name) -> Result<(), ApiError> {
+        let target = self
+            .config
+            .mapping
+            .map(source)
+            .map_or_else(|_| source.to_string(), |(target, _)| target.to_string());
+        let denied = |_| {
+            ApiError::new(StatusCode::FORBIDDEN, format!("no access rule allows you to preheat {target}"))
+        };
+        self.visitor().require(&self.config, Permission::Preheat, Reach::In(&target)).map_err(denied)
+    }
+
+    /// It takes the right to preheat whatever is in the policy's project, at any depth.
+    pub fn manages(&self, policy: &PolicySpec) -> bool {
+        let is_covered = |name: Option<Name>| name.is_some_and(|name| self.require_preheat(&name).is_ok());
+        let samples = ["0any0/0name0", "9other9/9deep9/9down9/9name9"];
+        self.sees_only().is_none()
+            || policy
+                .project
+                .as_ref()
+                .is_some_and(|it| samples.iter().all(|sample| is_covered(it.join(sample))))
+    }
+
+    /// One that the caller may not manage is absent.
+    pub async fn policy(&self, app: &App, id: i64) -> Result<Arc<Policy>, ApiError> {
+        Ok(Some(app.preheater.policy(id).await?)
+            .filter(|it| self.manages(&it.spec))
+            .ok_or(PreheatError::Absent("policy"))?)
+    }
+
+    /// Whose executions the caller may see among those of a policy, or of none. `None` for anyone's.
+    pub async fn sees_among(&self, app: &App, policy_id: Option<i64>) -> Option<String> {
+        let name = self.sees_only()?;
+        match policy_id {
+            Some(id) if self.policy(app, id).await.is_ok() => None,
+            _ => Some(name),
         }
+    }
+
+    pub async fn submit(&self, app: &App, order: Order, trigger: TriggerType) -> Result<Execution, ApiError> {
+        order.names().try_for_each(|image| self.require_preheat(&image.name))?;
         Ok(app.preheater.submit(order, trigger, self.name()).await?)
     }
 }

@@ -75,6 +75,7 @@ impl From<PreheatError> for ApiError {
     fn from(error: PreheatError) -> Self {
         match error {
             PreheatError::Bad(_) => Self::bad(error),
+            PreheatError::Conflict(_) => Self::new(StatusCode::CONFLICT, error),
             PreheatError::Absent(_) => Self::new(StatusCode::NOT_FOUND, error),
             PreheatError::QueueFull => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
             PreheatError::Cache(error) => error.into(),

@@ -14,7 +14,8 @@ use utoipa_axum::routes;
 
 use super::{ApiError, App, Caller, Routes, parse};
 use crate::catalog::ExecutionFilter;
-use crate::preheat::{Execution, Order, Status, TriggerType};
+use crate::config::TriggerType;
+use crate::preheat::{Execution, Order, Status};
 
 const PAGE_LIMIT: u32 = 100;
 const LONGEST_WAIT: f64 = 30.0;
@@ -25,7 +26,13 @@ pub fn routes() -> Routes {
         .routes(routes!(get_execution, stop_execution))
 }
 
-/// Warm images and blobs.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PolicyOrder {
+    policy_id: i64,
+}
+
+/// Warm images and blobs; or, with `{"policy_id": 2}` as the whole body, run a policy.
 #[utoipa::path(post, path = "/preheat/executions", request_body = Order,
     responses((status = 202, body = Execution), (status = "default", body = ApiError)))]
 async fn create_execution(
@@ -33,7 +40,12 @@ async fn create_execution(
     Extension(caller): Extension<Caller>,
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
-    let record = caller.submit(&app, parse(&body)?, TriggerType::Manual).await?;
+    let record = if parse::<serde_json::Value>(&body)?.get("policy_id").is_some() {
+        let policy = caller.policy(&app, parse::<PolicyOrder>(&body)?.policy_id).await?;
+        app.preheater.start_policy(&policy, TriggerType::Manual, None).await?
+    } else {
+        caller.submit(&app, parse(&body)?, TriggerType::Manual).await?
+    };
     Ok((
         StatusCode::ACCEPTED,
         [(header::LOCATION, format!("/preheat/executions/{}", record.id))],
@@ -51,6 +63,7 @@ struct Listing {
     page_size: Option<u32>,
     status: Option<Status>,
     trigger_type: Option<TriggerType>,
+    policy_id: Option<i64>,
 }
 
 /// List executions, the newest first. `X-Total-Count` says how many match.
@@ -64,8 +77,8 @@ async fn list_executions(
     let filter = ExecutionFilter {
         status: listing.status.map(|it| it.to_string()),
         trigger_type: listing.trigger_type.map(|it| it.to_string()),
-        policy_id: None,
-        owner: caller.sees_only(),
+        policy_id: listing.policy_id,
+        owner: caller.sees_among(&app, listing.policy_id).await,
     };
     let length = i64::from(listing.page_size.unwrap_or(20).min(PAGE_LIMIT));
     let skipped = i64::from(listing.page.unwrap_or(1).saturating_sub(1)) * length;
@@ -91,7 +104,7 @@ async fn get_execution(
 ) -> Result<Json<Execution>, ApiError> {
     let patience =
         Duration::try_from_secs_f64(wait.unwrap_or(0.0).min(LONGEST_WAIT)).map_err(ApiError::bad)?;
-    Ok(Json(app.preheater.get(id, caller.sees_only().as_deref(), patience).await?))
+    Ok(Json(app.preheater.get(id, owner_for(&app, &caller, id).await?.as_deref(), patience).await?))
 }
 
 /// Stop an execution. One that has ended stays as it is.
@@ -102,5 +115,12 @@ async fn stop_execution(
     Extension(caller): Extension<Caller>,
     Path(id): Path<i64>,
 ) -> Result<Json<Execution>, ApiError> {
-    Ok(Json(app.preheater.stop(id, caller.sees_only().as_deref()).await?))
+    Ok(Json(app.preheater.stop(id, owner_for(&app, &caller, id).await?.as_deref()).await?))
+}
+
+async fn owner_for(app: &App, caller: &Caller, id: i64) -> Result<Option<String>, ApiError> {
+    if caller.sees_only().is_none() {
+        return Ok(None);
+    }
+    Ok(caller.sees_among(app, app.preheater.get(id, None, Duration::ZERO).await?.policy_id).await)
 }

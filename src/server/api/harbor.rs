@@ -13,8 +13,8 @@ use utoipa_axum::routes;
 
 use super::events::{Notification, named_by};
 use super::{ApiError, App, Caller, Routes, parse};
-use crate::config::{Credentials, Secret};
-use crate::preheat::{Execution, Login, Order, Status, TriggerType};
+use crate::config::{Credentials, Secret, TriggerType};
+use crate::preheat::{Execution, Login, Order, Status};
 
 pub fn routes() -> Routes {
     let dragonfly =

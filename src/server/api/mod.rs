@@ -6,6 +6,8 @@ mod events;
 mod executions;
 mod harbor;
 mod images;
+mod instances;
+mod policies;
 
 use std::sync::Arc;
 
@@ -42,7 +44,14 @@ type Routes = OpenApiRouter<Arc<App>>;
 struct Document;
 
 pub(super) fn router(app: Arc<App>) -> Router {
-    let parts = [executions::routes(), events::routes(), harbor::routes(), images::routes()];
+    let parts = [
+        executions::routes(),
+        events::routes(),
+        harbor::routes(),
+        images::routes(),
+        instances::routes(),
+        policies::routes(),
+    ];
     let (router, mut document) =
         parts.into_iter().fold(Routes::with_openapi(Document::openapi()), Routes::merge).split_for_parts();
     let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));

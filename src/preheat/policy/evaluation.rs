@@ -1,0 +1,181 @@
+//! Which images a policy chooses, and why each other is out.
+
+use std::collections::HashSet;
+
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::candidates::{OPERATOR, newest, repositories, repository_fault, sift, tag_fault};
+use super::criteria::{Examination, Rejection};
+use crate::cache::{self, Cache, CacheError, Wish};
+use crate::config::PolicySpec;
+use crate::metrics::Outcome;
+use crate::oci::{Digest, ImageRef, Name, Reference, Registry, Tag};
+use crate::preheat::order::{ARTIFACT_LIMIT, Order, Scope};
+use crate::preheat::{PreheatError, Result};
+use crate::upstream::UpstreamError;
+
+const CANDIDATE_LIMIT: usize = 200_000;
+const PARALLEL_LISTS: usize = 8;
+const PARALLEL_IMAGES: usize = 16;
+
+#[derive(Debug, Deserialize, Serialize, ToSchema)]
+pub struct Candidate {
+    /// With its tag.
+    pub name: String,
+    /// Of the manifest that was checked, if its name passed.
+    #[schema(value_type = Option<String>)]
+    pub digest: Option<Digest>,
+    pub selected: bool,
+    pub reason: String,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize, ToSchema)]
+pub struct Evaluation {
+    pub candidates: Vec<Candidate>,
+    /// What could not be found out.
+    pub errors: Vec<String>,
+    #[serde(skip)]
+    unsure_registries: HashSet<Registry>,
+    /// Without a tag, all of a repository.
+    #[serde(skip)]
+    unsure: HashSet<(Name, Option<Tag>)>,
+    #[serde(skip)]
+    pub(super) has_met_harbor: bool,
+}
+
+impl Evaluation {
+    /// With their digests, so that what is warmed is what was checked.
+    pub fn selected(&self) -> impl Iterator<Item = String> {
+        let selected = self.candidates.iter().filter(|candidate| candidate.selected);
+        selected.filter_map(|candidate| Some(format!("{}@{}", candidate.name, candidate.digest?)))
+    }
+
+    pub(super) fn is_unsure_of(&self, image: &ImageRef) -> bool {
+        self.unsure_registries.contains(image.name.registry())
+            || [None, image.tag.clone()]
+                .into_iter()
+                .any(|tag| self.unsure.contains(&(image.name.clone(), tag)))
+    }
+
+    fn doubt(&mut self, name: &Name, tag: Option<&Tag>, cause: impl std::fmt::Display) {
+        self.errors
+            .push(format!("{}: {cause}", ImageRef { name: name.clone(), tag: tag.cloned(), digest: None }));
+        self.unsure.insert((name.clone(), tag.cloned()));
+    }
+}
+
+pub async fn evaluate(cache: &Cache, policy: &PolicySpec, scope: Option<&Scope>) -> Result<Evaluation> {
+    let mut evaluation = Evaluation::default();
+    let passed = filter_names(cache, policy, scope, &mut evaluation).await?;
+    let wishes = &Order::for_platforms_of(policy).wishes(&cache.view().config)?;
+    let examine = |(name, tag): (Name, Tag)| async move {
+        (examine(cache, policy, wishes, &name, &tag).await, name, tag)
+    };
+    let mut verdicts = stream::iter(passed).map(examine).buffered(PARALLEL_IMAGES);
+    while let Some((Verdict { digest, result, has_met_harbor }, name, tag)) = verdicts.next().await {
+        if let Err(Rejection::Unknown(cause)) = &result {
+            evaluation.doubt(&name, Some(&tag), cause);
+        }
+        evaluation.has_met_harbor |= has_met_harbor;
+        let (selected, reason) =
+            (result.is_ok(), result.map_or_else(|why| why.to_string(), |()| "it passes every filter".into()));
+        evaluation.candidates.push(Candidate { name: format!("{name}:{tag}"), digest, selected, reason });
+    }
+    Ok(evaluation)
+}
+
+/// Records those that are out, and returns the others.
+async fn filter_names(
+    cache: &Cache,
+    policy: &PolicySpec,
+    scope: Option<&Scope>,
+    evaluation: &mut Evaluation,
+) -> Result<Vec<(Name, Tag)>> {
+    let names = match scope {
+        Some(Scope { name, .. }) if repository_fault(policy, name).is_some() => Vec::new(),
+        Some(Scope { name, tag: Some(tag) }) if newest(policy).is_none() => {
+            return Ok(tag_fault(policy, tag)
+                .is_none()
+                .then(|| (name.clone(), tag.clone()))
+                .into_iter()
+                .collect());
+        }
+        Some(Scope { name, .. }) => vec![name.clone()],
+        None => {
+            let (names, failures) = repositories(cache, policy).await?;
+            evaluation.errors.extend(
+                failures.iter().map(|(registry, cause)| format!("the catalog of {registry}: {cause}")),
+            );
+            evaluation.unsure_registries.extend(failures.into_iter().map(|(registry, _)| registry));
+            names.into_iter().collect()
+        }
+    };
+    let list = |name: Name| async move { (tags_of(cache, &name).await, name) };
+    let (mut lists, mut passed) = (stream::iter(names).map(list).buffered(PARALLEL_LISTS), Vec::new());
+    while let Some((list, name)) = lists.next().await {
+        let tags = match list {
+            Ok((tags, Outcome::Stale)) => {
+                evaluation.doubt(
+                    &name,
+                    None,
+                    "the upstream is unavailable, so only the tags that are held were looked at",
+                );
+                tags
+            }
+            Ok((tags, _)) => tags,
+            Err(cause) => {
+                evaluation.doubt(&name, None, format_args!("its tags cannot be listed: {cause}"));
+                continue;
+            }
+        };
+        for (tag, fault) in sift(policy, &tags) {
+            match fault {
+                Some(reason) => evaluation.candidates.push(Candidate {
+                    name: format!("{name}:{tag}"),
+                    digest: None,
+                    selected: false,
+                    reason,
+                }),
+                None => passed.push((name.clone(), tag)),
+            }
+        }
+        if passed.len() > ARTIFACT_LIMIT || evaluation.candidates.len() > CANDIDATE_LIMIT {
+            return Err(PreheatError::bad(format!(
+                "it looks at more than {CANDIDATE_LIMIT} tags, or more than {ARTIFACT_LIMIT} pass its name filters"
+            )));
+        }
+    }
+    Ok(passed)
+}
+
+/// A repository that does not exist has none.
+async fn tags_of(cache: &Cache, name: &Name) -> cache::Result<(std::sync::Arc<[Tag]>, Outcome)> {
+    match cache.view().target(name).await?.tags(false, &OPERATOR).await {
+        Err(CacheError::Upstream(UpstreamError::NotFound)) => Ok(([].into(), Outcome::Miss)),
+        listed => listed,
+    }
+}
+
+struct Verdict {
+    digest: Option<Digest>,
+    result: std::result::Result<(), Rejection>,
+    has_met_harbor: bool,
+}
+
+async fn examine(cache: &Cache, policy: &PolicySpec, wishes: &[Wish], name: &Name, tag: &Tag) -> Verdict {
+    let open = async {
+        let target = cache.view().target(name).await?;
+        let (root, _) = target.manifest(&Reference::Tag(tag.clone()), &OPERATOR).await?;
+        Ok::<_, Rejection>(Examination::new(target, root, wishes))
+    };
+    match open.await {
+        Ok(image) => Verdict {
+            result: image.meets(policy).await,
+            digest: Some(image.digest()),
+            has_met_harbor: image.has_met_harbor(),
+        },
+        Err(rejection) => Verdict { digest: None, result: Err(rejection), has_met_harbor: false },
+    }
+}

@@ -1,0 +1,143 @@
+//! What starts a policy: the clock, a registry's events, and changes to Harbor's labels.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::candidates::{newest, repository_fault, tag_fault};
+use crate::clock::Moment;
+use crate::config::{EventKind, PolicySpec, Test, TriggerType};
+use crate::oci::{Name, Tag};
+use crate::preheat::definitions::Policy;
+use crate::preheat::order::{Scope, Work};
+use crate::preheat::{Execution, PreheatError, Preheater, Result};
+
+const TICK: Duration = Duration::from_millis(250);
+/// Between looks at a registry that has shown no sign of being a Harbor.
+const IDLE_POLL: u32 = 30;
+
+pub struct Event {
+    pub kind: EventKind,
+    pub name: Name,
+    pub tag: Option<Tag>,
+}
+
+impl Event {
+    /// What `policy` should look at again because of this, if anything.
+    fn scope_for(&self, policy: &PolicySpec) -> Option<Scope> {
+        if !policy.enabled
+            || !policy.trigger.fires_on(self.kind)
+            || repository_fault(policy, &self.name).is_some()
+        {
+            return None;
+        }
+        // A signature is pushed after its image, and does not say which tag that has.
+        let wants_signature = policy.tests().any(|test| matches!(test, Test::Signature(_)));
+        let tag = match &self.tag {
+            None if self.kind == EventKind::Scan || wants_signature => None,
+            Some(tag) if tag.is_attachment() && wants_signature => None,
+            // An index's entries are pushed first, without tags, and would warm every platform.
+            None => return None,
+            Some(tag) if tag_fault(policy, tag).is_some() => return None,
+            // A new tag can push out an older one.
+            Some(tag) => Some(tag.clone()).filter(|_| newest(policy).is_none()),
+        };
+        Some(Scope { name: self.name.clone(), tag })
+    }
+}
+
+impl Preheater {
+    /// Queues a run, unless the same one is already waiting for its turn.
+    pub async fn start_policy(
+        self: &Arc<Self>,
+        policy: &Policy,
+        trigger: TriggerType,
+        scope: Option<Scope>,
+    ) -> Result<Execution> {
+        if !policy.spec.enabled {
+            return Err(PreheatError::Conflict(format!("the policy {} is disabled", policy.spec.name)));
+        }
+        let record = Execution { trigger_type: trigger, policy_id: Some(policy.id), ..Execution::default() };
+        self.queue(Work::Policy { policy_id: policy.id, scope }, ":policy".into(), record).await
+    }
+
+    /// Returns the executions that it started.
+    pub async fn notify(self: &Arc<Self>, event: &Event) -> Result<Vec<i64>> {
+        let mut started = Vec::new();
+        for policy in self.policies().await {
+            if let Some(scope) = event.scope_for(&policy.spec) {
+                started.push(self.start_policy(&policy, TriggerType::Event, Some(scope)).await?.id);
+            }
+        }
+        Ok(started)
+    }
+
+    /// Keeps one timer for each enabled policy, and the file's definitions current.
+    pub(in crate::preheat) async fn schedule(self: &Arc<Self>) {
+        let (mut timers, mut declared) =
+            (HashMap::<i64, (Arc<Policy>, _)>::new(), Arc::clone(&self.cache.view().config));
+        loop {
+            let config = Arc::clone(&self.cache.view().config);
+            if !Arc::ptr_eq(&std::mem::replace(&mut declared, Arc::clone(&config)), &config)
+                && let Err(error) = self.declare(&config).await
+            {
+                tracing::error!("cannot take up the file's instances and policies: {error}");
+            }
+            let enabled = self.policies().await.into_iter().filter(|policy| policy.spec.enabled);
+            let timer = |policy: Arc<Policy>| {
+                let running = timers.remove(&policy.id).filter(|(old, _)| Arc::ptr_eq(old, &policy));
+                let start =
+                    || AbortOnDropHandle::new(tokio::spawn(Arc::clone(self).keep_time(Arc::clone(&policy))));
+                (policy.id, running.unwrap_or_else(|| (Arc::clone(&policy), start())))
+            };
+            timers = enabled.map(timer).collect();
+            sleep(TICK).await;
+        }
+    }
+
+    /// Times that pass while the proxy is stopped are skipped.
+    async fn keep_time(self: Arc<Self>, policy: Arc<Policy>) {
+        let trigger = &policy.spec.trigger;
+        while let Some(next) = trigger.next_after(Moment::now()) {
+            sleep(next.since(Moment::now())).await;
+            self.fire(&policy, TriggerType::Cron).await;
+        }
+        if trigger.fires_on(EventKind::Label)
+            && policy.spec.tests().any(|test| matches!(test, Test::Label(_)))
+        {
+            self.watch_labels(&policy).await;
+        }
+    }
+
+    /// Harbor sends no event for a label, so this runs the policy when it would choose differently.
+    async fn watch_labels(self: &Arc<Self>, policy: &Policy) {
+        let mut last = Vec::new();
+        loop {
+            let mut pause = policy.spec.trigger.label_interval();
+            match self.dry_run(policy).await {
+                Ok(evaluation) if evaluation.has_met_harbor => {
+                    let selected: Vec<_> = evaluation.selected().collect();
+                    if selected != last && self.fire(policy, TriggerType::Event).await {
+                        last = selected;
+                    }
+                }
+                Ok(evaluation) if evaluation.errors.is_empty() && !evaluation.candidates.is_empty() => {
+                    pause = pause.saturating_mul(IDLE_POLL)
+                }
+                Ok(_) => {}
+                Err(error) => tracing::warn!(policy = %policy.spec.name, "cannot look at labels: {error}"),
+            }
+            sleep(pause).await;
+        }
+    }
+
+    async fn fire(self: &Arc<Self>, policy: &Policy, trigger: TriggerType) -> bool {
+        let started = self.start_policy(policy, trigger, None).await;
+        started
+            .inspect_err(|error| tracing::warn!(policy = %policy.spec.name, "cannot start a policy: {error}"))
+            .is_ok()
+    }
+}
