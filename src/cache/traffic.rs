@@ -17,6 +17,8 @@ const LIVE_FOR: Duration = Duration::from_millis(250);
 const YIELDING_RATE: u64 = 2 << 20;
 /// Well below an upstream's limit, so that clients never queue behind them.
 const BACKGROUND_DOWNLOADS: usize = 32;
+/// A download takes a slot for each MiB, up to this many.
+const HEAVIEST_DOWNLOAD: u64 = 3;
 /// Bytes a second of a job's bandwidth that earn it one download at a time.
 const RATE_PER_DOWNLOAD: u64 = 1 << 20;
 
@@ -90,9 +92,12 @@ impl Traffic {
     }
 
     /// Waits for a turn to download in the background, which lasts until the result is dropped.
-    pub async fn slot<'a>(&'a self, job: Option<&'a Job>) -> impl Sized + 'a {
+    pub async fn slot<'a>(&'a self, job: Option<&'a Job>, size: Option<u64>) -> impl Sized + 'a {
         let own = OptionFuture::from(job.map(|job| job.slots.acquire())).await;
-        (own, self.background_slots.acquire().await)
+        // What is already on its way when a client comes cannot yield, and it grows with each large download.
+        let is_slow = job.is_some_and(|job| job.bandwidth.is_some());
+        let weight = size.filter(|_| !is_slow).map_or(1, |size| (size >> 20).clamp(1, HEAVIEST_DOWNLOAD));
+        (own, self.background_slots.acquire_many(weight as u32).await)
     }
 
     pub fn note_live(&self) {

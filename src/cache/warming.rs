@@ -20,7 +20,8 @@ use crate::task::blocking;
 use crate::upstream::UpstreamError;
 
 const PARALLEL_MANIFESTS: usize = 8;
-const PARALLEL_BLOBS: usize = 16;
+/// Few enough that an image whose layers stall leaves background slots for the others.
+const PARALLEL_BLOBS: usize = 8;
 
 pub(super) struct Warming<'a> {
     pub pull: Pull,
@@ -172,7 +173,7 @@ impl Warming<'_> {
                 return Ok(held);
             }
             self.unless_forbidden()?;
-            let slot = core.traffic.slot(self.pull.job.as_deref()).await;
+            let slot = core.traffic.slot(self.pull.job.as_deref(), stated_size).await;
             let failed = |cause| WarmError::Below(digest, cause);
             if tries_left > 0
                 && let Obtained::Filling(fill) = self.pull.obtain(&digest).await.map_err(failed)?

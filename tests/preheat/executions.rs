@@ -106,6 +106,19 @@ async fn bad_images_fail_with_their_reasons_and_hold_up_no_other() {
 }
 
 #[tokio::test]
+async fn an_image_whose_layers_stall_holds_up_no_other() {
+    let (upstream, proxy) = start();
+    publish(&upstream, "v1", &[3 * MIB]);
+    for layer in publish(&upstream, "stalled", &[3 * MIB; 12]).layers() {
+        upstream.inject(layer, Fault::HoldAt(KIB));
+    }
+    proxy.admin().submit(&json!({"images": [named("stalled")]})).await;
+    eventually("it has stalled", async || proxy.metric("layerhaul_fills_active").await >= 8.0).await;
+
+    within(seconds(10), warm(&proxy, json!({}))).await;
+}
+
+#[tokio::test]
 async fn images_that_do_not_fit_together_are_not_all_called_finished() {
     let (upstream, proxy) = start_with(capped("3MiB"));
     let images = ["v1", "v2"].map(|tag| publish(&upstream, tag, &[2 * MIB]));
