@@ -39,6 +39,15 @@ impl BlobFile {
         self.file.metadata()
     }
 
+    /// Writes into blocks that are already there cost less, and ranges that arrive out of order stay
+    /// in order on the disk. A file system that cannot do this loses only that.
+    pub(super) fn preallocate(&self, size: u64) {
+        #[cfg(target_os = "linux")]
+        if size > 1 << 20 {
+            rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, size).ok();
+        }
+    }
+
     /// Blocks.
     pub fn write(&self, mut offset: u64, chunks: &[Bytes]) -> io::Result<()> {
         let mut slices: Vec<_> =

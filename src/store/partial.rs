@@ -42,7 +42,10 @@ impl Partial {
     pub fn reserve(&self, size: u64) -> Result<Vec<Digest>, NoRoom> {
         let more = size.saturating_sub(self.reserved());
         let evicted = self.store.reserve(more)?;
-        self.reserved.fetch_add(more, Relaxed);
+        let known = self.reserved.fetch_add(more, Relaxed);
+        if known == 0 {
+            self.file.preallocate(size);
+        }
         Ok(evicted)
     }
 
