@@ -6,8 +6,9 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::gate::{Pull, Way};
+use super::manifests::Answer;
 use super::{Chunk, Puller, Reading, Result, Target, View};
-use crate::oci::{Digest, MANIFEST_LIMIT, Name, Registry};
+use crate::oci::{Digest, MANIFEST_LIMIT, Name, Registry, Tag};
 use crate::upstream::{HarborArtifact, Identity, Route};
 
 impl View {
@@ -28,6 +29,13 @@ impl View {
 }
 
 impl Target {
+    /// What the upstream means by `tag` now, which a push may have changed a moment ago.
+    pub async fn current(self: &Arc<Self>, tag: &Tag, puller: &Puller) -> Result<Answer> {
+        let answer = self.enter(puller, |pull| async move { pull.by_tag_afresh(tag).await }).await?;
+        self.note_use(&answer.0);
+        Ok(answer)
+    }
+
     pub async fn harbor_artifact(self: &Arc<Self>, digest: Digest) -> Result<HarborArtifact> {
         Ok(Pull::new(self, Way::Trusted).route().harbor_artifact(&digest).await?)
     }

@@ -28,6 +28,14 @@ impl Pull {
         }
     }
 
+    /// Asks even within `tagTtl`, and about a tag that is said to be immutable.
+    pub(super) async fn by_tag_afresh(&self, tag: &Tag) -> Result<Answer> {
+        match self.target.core.held_tag(&self.target.repo, tag).await? {
+            Some(copy) => self.check_guarded(tag, copy).await,
+            None => self.by_tag(tag).await,
+        }
+    }
+
     fn needs_no_check(&self, tag: &Tag, copy: &HeldTag) -> bool {
         let checked = copy.checked.get();
         checked.elapsed() < self.target.config.cache.tag_ttl

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::values::Glob;
-use crate::oci::{PublicKey, Registry, Severity, VersionRange};
+use crate::oci::{Name, PublicKey, Registry, Severity, VersionRange};
 
 const ALTERNATIVE_LIMIT: usize = 256;
 
@@ -66,9 +66,17 @@ impl RepositoryGlob {
         !text.contains(['*', '?', '[', '\\'])
     }
 
-    pub(super) fn without_registry(&self) -> impl Iterator<Item = &String> {
+    /// Why a part of it can match no full name.
+    pub(super) fn fault(&self) -> Option<String> {
         let is_namespace = |first: &str| Self::is_literal(first) && !Registry::looks_like_one(first);
-        self.alternatives.iter().filter(move |text| text.split('/').next().is_some_and(is_namespace))
+        self.alternatives.iter().find_map(|text| match text.parse::<Name>() {
+            _ if text.split('/').next().is_some_and(is_namespace) => {
+                Some(format!("{text:?} needs its registry, as in docker.io/library/redis"))
+            }
+            Ok(name) if name.to_string() != *text => Some(format!("{text:?} is written {name}")),
+            Err(cause) if Self::is_literal(text) => Some(format!("{text:?} is not a repository: {cause}")),
+            _ => None,
+        })
     }
 }
 
@@ -100,7 +108,7 @@ impl WrittenFilter {
                 .ok_or("expected a string of up to 4,096 bytes")
         };
         let pattern = || text().map(|text| if text.is_empty() { "**" } else { text });
-        let glob = || pattern()?.parse().map_err(|error: globset::Error| error.to_string());
+        let glob = || pattern()?.parse::<Glob>();
         let texts = || match &self.value {
             Value::Array(all) => all.iter().map(Value::as_str).collect(),
             one => one.as_str().map(|one| vec![one]),
@@ -170,6 +178,13 @@ mod tests {
         ] {
             let glob: Glob = pattern.parse().unwrap();
             assert!(glob.matches(matches) && !glob.matches(misses), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn the_largest_globs_compile() {
+        for pattern in ["{a,*".repeat(32) + &"}".repeat(32), "*?".repeat(2048), "**/a".repeat(1024)] {
+            assert!(!pattern.parse::<Glob>().unwrap().matches("b/c"));
         }
     }
 

@@ -1,5 +1,7 @@
 //! A provider instance: somewhere that a policy can warm.
 
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+use reqwest::Certificate;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -7,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::inputs::{FileName, Inputs};
 use super::values::Label;
-use super::{BaseUrl, ConfigError, Secret};
+use super::{BaseUrl, ConfigError, Credentials, Secret};
 
 pub const LOCAL: &str = "local";
 
@@ -75,7 +77,7 @@ impl<'de> Deserialize<'de> for AuthData {
 pub struct InstanceSpec {
     #[schema(value_type = String)]
     pub name: Label,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::values::or_default")]
     pub description: String,
     pub provider: Provider,
     #[schema(value_type = Option<String>)]
@@ -114,9 +116,50 @@ impl InstanceSpec {
             Err("endpoint: every provider but local needs one".into())
         } else if let Some(key) = needed.iter().find(|key| self.auth_data.get(key).is_none()) {
             Err(format!("auth_data: this auth_mode needs a {key}"))
+        } else if self.login().is_none() {
+            Err("auth_data: it cannot be sent as headers".into())
         } else {
-            Ok(())
+            let fault = |(key, value): (&String, _)| {
+                Some(format!("extensions.{key}: {}", extension_fault(key, value)?))
+            };
+            self.extensions.iter().find_map(fault).map_or(Ok(()), Err)
         }
+    }
+
+    /// The headers that each call carries.
+    pub fn login(&self) -> Option<HeaderMap> {
+        let data = &self.auth_data;
+        let custom = |(name, secret): &(String, Secret)| {
+            let mut value = HeaderValue::try_from(secret.expose()).ok()?;
+            value.set_sensitive(true);
+            Some((HeaderName::try_from(name).ok()?, value))
+        };
+        let authorization = match self.auth_mode {
+            AuthMode::None => return Some(HeaderMap::new()),
+            AuthMode::Custom => return data.0.iter().map(custom).collect(),
+            AuthMode::Bearer => data.get("token")?.bearer_header(),
+            AuthMode::Basic => Credentials::Password {
+                username: data.get("username")?.clone(),
+                password: data.get("password")?.clone(),
+            }
+            .basic_header(),
+        };
+        Some(HeaderMap::from_iter([(header::AUTHORIZATION, authorization?)]))
+    }
+}
+
+fn extension_fault(key: &str, value: &Value) -> Option<&'static str> {
+    let is_pem = |pem: &str| Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|all| !all.is_empty());
+    // Dragonfly reads keys in any case.
+    match key.to_lowercase().as_str() {
+        "password" | "headers" => {
+            Some("extensions are shown to all who may preheat, so they take no secrets")
+        }
+        "ca" if !value.as_str().is_some_and(is_pem) => Some("expected certificates in PEM"),
+        "scheduler_cluster_ids" if Option::<Vec<u32>>::deserialize(value).is_err() => {
+            Some("expected a list of numbers")
+        }
+        _ => None,
     }
 }
 

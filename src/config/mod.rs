@@ -33,7 +33,7 @@ pub use filter::{RepositoryGlob, Test};
 pub use htpasswd::Users;
 pub use inputs::{Inputs, read_decoded, read_text};
 pub use instance::{AuthMode, InstanceSpec, LOCAL, Provider};
-pub use policy::{EventKind, InstanceRef, PolicySpec, TriggerType};
+pub use policy::{EventKind, InstanceRef, PolicySpec, TriggerType, WISH_LIMIT};
 pub use preheat::PreheatSettings;
 pub use secret::{CredentialSource, Credentials, Secret};
 pub use upstream::{EndpointConfig, Forwarding, UpstreamConfig, Upstreams};

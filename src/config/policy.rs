@@ -19,6 +19,8 @@ use crate::clock::Moment;
 use crate::oci::{Name, Registry, Repository, Selector};
 
 const FILTER_LIMIT: usize = 32;
+/// Platforms and runtime classes, in a policy or in an execution.
+pub const WISH_LIMIT: usize = 64;
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -89,14 +91,15 @@ impl PolicySpec {
             Err(format!("runtime_classes: {class:?} is not among runtimeClasses"))
         } else if self.pin && !is_local {
             Err("pin: only the local instance can pin".into())
+        } else if self.platforms.len() + self.runtime_classes.len() > WISH_LIMIT {
+            Err(format!("platforms: the limit is {WISH_LIMIT}, runtime classes included"))
         } else if self.filters.len() > FILTER_LIMIT {
             Err(format!("filters: the limit is {FILTER_LIMIT}"))
         } else if self.project.is_none() && globs.is_empty() && !self.filters.is_empty() {
             Err("filters: without a project, one of them must be for the repository".into())
-        } else if let Some(short) =
-            globs.iter().flat_map(|it| it.without_registry()).next().filter(|_| self.project.is_none())
+        } else if let Some(fault) = globs.iter().find_map(|it| it.fault()).filter(|_| self.project.is_none())
         {
-            Err(format!("filters: {short:?} needs its registry, as in docker.io/library/redis"))
+            Err(format!("filters: {fault}"))
         } else {
             Ok(())
         }

@@ -101,10 +101,15 @@ impl Glob {
 }
 
 impl FromStr for Glob {
-    type Err = globset::Error;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(Self(GlobBuilder::new(text).literal_separator(true).build()?.compile_matcher()))
+        // Compiling one that is nested too deeply panics.
+        if text.matches('{').count() > 32 {
+            return Err("a glob may have at most 32 pairs of braces".into());
+        }
+        let glob = GlobBuilder::new(text).literal_separator(true).empty_alternates(true).build();
+        Ok(Self(glob.map_err(|error| error.to_string())?.compile_matcher()))
     }
 }
 

@@ -32,6 +32,10 @@ pub struct PublicKey(Arc<[ParsedPublicKey]>);
 
 impl PublicKey {
     pub fn all_in(pem: &str) -> Result<Vec<Self>, String> {
+        // Whoever may read the policy would get it.
+        if pem.contains("PRIVATE KEY") {
+            return Err("it has a private key; give only the public one, cosign.pub".into());
+        }
         let parse = |der: SubjectPublicKeyInfoDer| {
             let uses: Arc<[_]> =
                 ALGORITHMS.into_iter().flat_map(|algorithm| ParsedPublicKey::new(algorithm, &der)).collect();

@@ -54,7 +54,10 @@ pub trait Spec: Serialize + DeserializeOwned + Clone {
     fn read(base: Option<&Self>, fields: Map<String, Value>) -> Result<Self> {
         let mut all = base.map_or_else(|| json!({}), Self::in_full);
         for (key, value) in fields.into_iter().filter(|(key, _)| !READ_ONLY.contains(&key.as_str())) {
-            all[key] = value;
+            // The file's spelling must replace the other, and not stand beside it.
+            let is_same = |known: &&String| known.replace('_', "").eq_ignore_ascii_case(&key);
+            let known = all.as_object().and_then(|all| all.keys().find(is_same)).cloned();
+            all[known.unwrap_or(key)] = value;
         }
         if all.to_string().len() > RECORD_LIMIT {
             return Err(PreheatError::bad(format!("the {} is over the limit of 64 KiB", Self::KIND)));

@@ -21,6 +21,10 @@ pub enum Health {
     Unknown,
 }
 
+/// The ids of what is built in, which is made first and never deleted.
+const LOCAL_ID: i64 = 1;
+const NOTIFIED_PUSHES: i64 = 1;
+
 pub(super) struct Definitions {
     pub instances: Table<InstanceSpec>,
     pub policies: Table<PolicySpec>,
@@ -34,18 +38,10 @@ impl Definitions {
             let local = json!({"name": LOCAL, "provider": LOCAL, "description": "This proxy's own cache"});
             instances.save(catalog, None, Origin::BuiltIn, built_in(local)?).await?;
         }
-        let local = instances.named(LOCAL).map_or(0, |local| local.id);
-        if !policies.all().iter().any(|policy| policy.origin == Origin::BuiltIn) {
-            let notified = json!({
-                "name": "notified-pushes",
-                "description": "Warms every tag whose push a registry reports",
-                "target": local,
-                "trigger": {"type": "event", "trigger_setting": {"events": ["push"]}},
-                "filters": [{"type": "repository", "value": "**"}],
-            });
-            policies.save(catalog, None, Origin::BuiltIn, built_in(notified)?).await?;
+        if policies.get(NOTIFIED_PUSHES).is_err() {
+            policies.save(catalog, None, Origin::BuiltIn, notified_pushes("notified-pushes")?).await?;
         }
-        Ok(Self { instances, policies, health: HashMap::from([(local, Health::Healthy)]) })
+        Ok(Self { instances, policies, health: HashMap::from([(LOCAL_ID, Health::Healthy)]) })
     }
 
     /// Without `target`, the default one.
@@ -100,11 +96,21 @@ impl Definitions {
     ) -> Result<Arc<Policy>> {
         let target = self.instance(spec.target.as_ref())?;
         spec.validate(config, target.spec.provider == Provider::Local).map_err(PreheatError::Bad)?;
-        let origin = old.map(|old| old.origin).filter(|old| *old == Origin::BuiltIn).unwrap_or(origin);
+
         self.policies
             .save(catalog, old, origin, PolicySpec { target: Some(InstanceRef::Id(target.id)), ..spec })
             .await
     }
+}
+
+fn notified_pushes(name: &str) -> Result<PolicySpec> {
+    built_in(json!({
+        "name": name,
+        "description": "Warms every tag whose push a registry reports",
+        "target": LOCAL_ID,
+        "trigger": {"type": "event", "trigger_setting": {"events": ["push"]}},
+        "filters": [{"type": "repository", "value": "**"}],
+    }))
 }
 
 fn built_in<S: Spec>(fields: serde_json::Value) -> Result<S> {
@@ -150,6 +156,9 @@ impl Preheater {
         }
         let mut defined = self.defined.lock().await;
         old.map(|old| defined.instances.get(old.id)).transpose()?;
+        if spec.default && defined.instance(None)?.origin == Origin::File {
+            return Err(PreheatError::Conflict("default: the configuration file declares another".into()));
+        }
         let id = defined
             .save_instance(self.cache.catalog(), old, old.map_or(Origin::Api, |old| old.origin), spec)
             .await?
@@ -183,7 +192,8 @@ impl Preheater {
         old.map_or(Ok(()), Policy::unless_declared)?;
         let mut defined = self.defined.lock().await;
         old.map(|old| defined.policies.get(old.id)).transpose()?;
-        defined.save_policy(self.cache.catalog(), &self.cache.view().config, old, Origin::Api, spec).await
+        let origin = old.map_or(Origin::Api, |old| old.origin);
+        defined.save_policy(self.cache.catalog(), &self.cache.view().config, old, origin, spec).await
     }
 
     /// Its runs are stopped and its pins released. Its history stays.
@@ -208,9 +218,14 @@ impl Preheater {
             defined.save_policy(catalog, config, old.as_deref(), Origin::File, spec.clone()).await?;
         }
         for policy in defined.policies.all() {
-            if policy.origin == Origin::File
-                && !declared.policies.iter().any(|it| it.name == policy.spec.name)
+            if policy.origin != Origin::File || declared.policies.iter().any(|it| it.name == policy.spec.name)
             {
+                continue;
+            }
+            if policy.id == NOTIFIED_PUSHES {
+                let original = notified_pushes(policy.spec.name())?;
+                defined.policies.save(catalog, Some(&policy), Origin::BuiltIn, original).await?;
+            } else {
                 defined.policies.delete(catalog, policy.id).await?;
             }
         }
@@ -226,6 +241,7 @@ impl Preheater {
                 let orphan = InstanceSpec {
                     enabled: false,
                     default: false,
+                    auth_mode: Default::default(),
                     auth_data: Default::default(),
                     ..instance.spec.clone()
                 };

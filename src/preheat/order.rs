@@ -9,11 +9,10 @@ use utoipa::ToSchema;
 use super::PreheatError;
 use super::record::{Artifact, ArtifactKind, Status};
 use crate::cache::{Holder, Wish};
-use crate::config::{Config, Credentials, PolicySpec, Size};
+use crate::config::{Config, Credentials, PolicySpec, Size, WISH_LIMIT};
 use crate::oci::{ImageRef, Name, Registry, Selector, Tag};
 
 pub const ARTIFACT_LIMIT: usize = 10_000;
-const WISH_LIMIT: usize = 64;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -1,8 +1,10 @@
 //! What Harbor knows about an artifact, beyond the registry API.
 
+use bytes::Bytes;
 use serde_json::Value;
 
 use super::error::{Result, UpstreamError};
+use super::transport::Request;
 use super::{Identity, Route};
 use crate::oci::{Digest, MANIFEST_LIMIT, Severity};
 
@@ -34,12 +36,19 @@ impl Route {
             (request.authorization, request.with_certificate) =
                 (credentials.and_then(|it| it.basic_header()), true);
         }
-        let patience = self.upstream.timeouts.upstream_answer;
-        let ask =
-            async { endpoint.transport.send(request).await?.success().await?.body(MANIFEST_LIMIT).await };
-        let body = tokio::time::timeout(patience, ask)
-            .await
-            .map_err(|_| UpstreamError::silence(endpoint.authority(), patience))??;
+        let body = match self.ask_harbor(request).await {
+            // Other registries refuse a path that they do not know, too.
+            Err(refusal @ (UpstreamError::Refused | UpstreamError::Invalid(_))) => {
+                return Err(match self.ask_harbor(endpoint.request_beside("../api/v2.0/ping")?).await {
+                    Ok(answer) if answer.trim_ascii().eq_ignore_ascii_case(b"pong") => refusal,
+                    Ok(_) | Err(UpstreamError::Refused | UpstreamError::Invalid(_)) => {
+                        UpstreamError::NotFound
+                    }
+                    Err(error) => error,
+                });
+            }
+            body => body?,
+        };
         let artifact: Value = serde_json::from_slice(&body).unwrap_or_default();
         if artifact["digest"] != digest.to_string() {
             return Err(UpstreamError::NotFound);
@@ -50,6 +59,15 @@ impl Route {
             labels: labels.map(String::from).collect(),
             severity: severity(&artifact["scan_overview"]),
         })
+    }
+
+    async fn ask_harbor(&self, request: Request) -> Result<Bytes> {
+        let (endpoint, patience) = (&self.upstream.main, self.upstream.timeouts.upstream_answer);
+        let ask =
+            async { endpoint.transport.send(request).await?.success().await?.body(MANIFEST_LIMIT).await };
+        tokio::time::timeout(patience, ask)
+            .await
+            .map_err(|_| UpstreamError::silence(endpoint.authority(), patience))?
     }
 }
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use http::{Method, header};
 use reqwest::{Certificate, Client};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{Errand, Fault, Outcome};
 use crate::cache::Target;
-use crate::config::{AuthMode, Credentials, InstanceSpec, Secret};
+use crate::config::InstanceSpec;
 use crate::oci::{ImageRef, Leaf};
 use crate::preheat::Artifact;
 use crate::preheat::policy::OPERATOR;
@@ -34,7 +34,7 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(instance: &InstanceSpec, retries: usize) -> Outcome<Self> {
-        let headers = login(instance).ok_or_else(|| Fault::of("auth_data cannot be sent as headers"))?;
+        let headers = instance.login().ok_or_else(|| Fault::of("auth_data cannot be sent as headers"))?;
         let authorities = instance
             .extensions
             .get("ca")
@@ -100,24 +100,6 @@ impl Remote {
         });
         text.chars().filter(|c| !c.is_control()).take(500).collect()
     }
-}
-
-fn login(instance: &InstanceSpec) -> Option<HeaderMap> {
-    let data = &instance.auth_data;
-    let custom = |(name, secret): &(String, Secret)| {
-        Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(secret.expose()).ok()?))
-    };
-    let authorization = match instance.auth_mode {
-        AuthMode::None => return Some(HeaderMap::new()),
-        AuthMode::Custom => return data.0.iter().map(custom).collect(),
-        AuthMode::Bearer => data.get("token")?.bearer_header(),
-        AuthMode::Basic => Credentials::Password {
-            username: data.get("username")?.clone(),
-            password: data.get("password")?.clone(),
-        }
-        .basic_header(),
-    };
-    Some(HeaderMap::from_iter([(header::AUTHORIZATION, authorization?)]))
 }
 
 /// Spaces out the polls of one job, more as it gets older.

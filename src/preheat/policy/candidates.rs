@@ -81,8 +81,14 @@ pub async fn repositories(
             .next()
             .filter(|first| RepositoryGlob::is_literal(first) && Registry::looks_like_one(first));
         match (RepositoryGlob::is_literal(pattern), first, &policy.project) {
-            (true, Some(_), _) => names.extend(pattern.parse::<Name>()),
-            (true, None, project) => names.extend(project.as_ref().and_then(|project| project.join(pattern))),
+            (true, _, None) => names.extend(pattern.parse::<Name>()),
+            (true, _, Some(project)) => {
+                let full = pattern.parse::<Name>().ok().filter(|name| name.to_string() == *pattern);
+                names.extend(
+                    full.filter(|name| *name.registry() == project.registry)
+                        .or_else(|| project.join(pattern)),
+                );
+            }
             (false, _, Some(project)) => _ = registries.insert(project.registry.clone()),
             (false, Some(first), None) => registries.extend(first.parse::<Registry>()),
             (false, None, None) => registries.extend(view.config.upstreams.registries().cloned()),

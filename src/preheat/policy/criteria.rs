@@ -9,7 +9,7 @@ use super::candidates::OPERATOR;
 use crate::cache::{self, CacheError, HeldManifest, Target, WarmError, Wish};
 use crate::config::{PolicySpec, Test};
 use crate::oci::{Digest, PublicKey, Reference, Severity, SignatureLayer};
-use crate::upstream::{HarborArtifact, UpstreamError};
+use crate::upstream::HarborArtifact;
 
 /// Referrers, and layers in each, that are looked at for a signature.
 const SIGNATURE_LIMIT: usize = 100;
@@ -18,6 +18,9 @@ const SIGNATURE_LIMIT: usize = 100;
 pub enum Rejection {
     #[error("{0}")]
     Fails(String),
+    /// Not for now, and through nobody's fault: a scan that is under way, say.
+    #[error("{0}")]
+    Undecided(String),
     /// It may pass another time.
     #[error("it could not be checked: {0}")]
     Unknown(String),
@@ -56,8 +59,9 @@ impl<'a> Examination<'a> {
         self.root.manifest.digest
     }
 
-    pub fn has_met_harbor(&self) -> bool {
-        self.harbor.get().is_some_and(Result::is_ok)
+    /// Whether its registry is a Harbor, if that was asked and answered.
+    pub fn is_on_harbor(&self) -> Option<bool> {
+        self.harbor.get()?.as_ref().map_or_else(|error| error.is_absence().then_some(false), |_| Some(true))
     }
 
     pub async fn meets(&self, policy: &PolicySpec) -> Verdict {
@@ -72,51 +76,60 @@ impl<'a> Examination<'a> {
         Ok(())
     }
 
+    /// One good signature is enough, even if others cannot be fetched.
     async fn is_signed(&self, keys: &[PublicKey]) -> Verdict {
-        let (image, mut has_others) = (self.digest(), false);
-        let attachment = |suffix| {
-            format!("{}-{:.64}{suffix}", image.algorithm().name(), image.hex()).parse::<Reference>().ok()
-        };
-        let referrers = match absent_is_fine(self.target.referrers(&image, &OPERATOR).await)? {
-            Some((entries, _)) => entries
-                .iter()
-                .flat_map(|entry| {
-                    serde_json::from_str::<Value>(entry.get()).ok()?["digest"].as_str()?.parse().ok()
-                })
-                .collect(),
-            None => match self.manifest(attachment("")).await? {
-                Some(index) => index
-                    .manifest
-                    .outline
-                    .manifests
-                    .iter()
-                    .map(|entry| Reference::Digest(entry.digest))
-                    .collect(),
-                None => Vec::new(),
-            },
-        };
-        for place in referrers
-            .into_iter()
-            .take(SIGNATURE_LIMIT)
-            .map(Some)
-            .chain([attachment(".sig")])
-            .collect::<Vec<_>>()
-        {
-            let Some(holder) = self.manifest(place).await? else { continue };
-            for layer in SignatureLayer::all_in(&holder.manifest.bytes).into_iter().take(SIGNATURE_LIMIT) {
-                let content = absent_is_fine(self.target.small_blob(&layer.digest, &OPERATOR).await)?
-                    .flatten()
-                    .unwrap_or_default();
-                if keys.iter().any(|key| layer.signs(&content, &image, key)) {
-                    return Ok(());
-                }
-                has_others = true;
+        let (mut has_others, mut failure) = (false, None);
+        let referrers = self.referrers().await.unwrap_or_else(|error| {
+            failure = Some(error);
+            Vec::new()
+        });
+        let places = referrers.into_iter().take(SIGNATURE_LIMIT).chain(self.attachment(".sig"));
+        for place in places.collect::<Vec<_>>() {
+            match self.is_signed_at(&place, keys).await {
+                Ok(Some(true)) => return Ok(()),
+                Ok(found) => has_others |= found.is_some(),
+                Err(error) => failure = Some(error),
             }
         }
-        Err(Rejection::Fails(
-            if has_others { "none of its signatures is by one of the keys" } else { "it has no signature" }
-                .into(),
-        ))
+        let reason =
+            if has_others { "none of its signatures is by one of the keys" } else { "it has no signature" };
+        Err(failure.map_or_else(|| Rejection::Fails(reason.into()), Rejection::from))
+    }
+
+    /// `None` if there is no signature at all.
+    async fn is_signed_at(&self, place: &Reference, keys: &[PublicKey]) -> cache::Result<Option<bool>> {
+        let Some(holder) = self.manifest(place).await? else { return Ok(None) };
+        let mut found = Ok(None);
+        for layer in SignatureLayer::all_in(&holder.manifest.bytes).into_iter().take(SIGNATURE_LIMIT) {
+            match absent_is_fine(self.target.small_blob(&layer.digest, &OPERATOR).await).map(Option::flatten)
+            {
+                Ok(Some(content)) if keys.iter().any(|key| layer.signs(&content, &self.digest(), key)) => {
+                    return Ok(Some(true));
+                }
+                read => found = found.and(read).map(|_| Some(false)),
+            }
+        }
+        found
+    }
+
+    async fn referrers(&self) -> cache::Result<Vec<Reference>> {
+        if let Some((entries, _)) = absent_is_fine(self.target.referrers(&self.digest(), &OPERATOR).await)? {
+            let digest =
+                |entry: &str| serde_json::from_str::<Value>(entry).ok()?["digest"].as_str()?.parse().ok();
+            return Ok(entries
+                .iter()
+                .filter_map(|entry| digest(entry.get()))
+                .map(Reference::Digest)
+                .collect());
+        }
+        let Some(fallback) = self.attachment("") else { return Ok(Vec::new()) };
+        let index = self.manifest(&fallback).await?;
+        let entries = index.iter().flat_map(|index| &index.manifest.outline.manifests);
+        Ok(entries.map(|entry| Reference::Digest(entry.digest)).collect())
+    }
+
+    fn attachment(&self, suffix: &str) -> Option<Reference> {
+        format!("{}-{:.64}{suffix}", self.digest().algorithm().name(), self.digest().hex()).parse().ok()
     }
 
     /// A label may be on the image as a whole, or on each of the platforms that are wanted.
@@ -136,8 +149,7 @@ impl<'a> Examination<'a> {
         let Some(first) = missing.first() else { return Ok(()) };
         match self.harbor().await {
             Ok(artifact) => missing.retain(|label| !artifact.labels.contains(label)),
-            Err(CacheError::Upstream(cause))
-                if !cause.is_outage() || matches!(cause, UpstreamError::Invalid(_)) => {}
+            Err(cause) if cause.is_absence() => {}
             Err(cause) => return Err(Rejection::Unknown(format!("Harbor's label {first:?}: {cause}"))),
         }
         missing.first().map_or(Ok(()), |label| Err(Rejection::Fails(format!("it lacks the label {label:?}"))))
@@ -161,7 +173,7 @@ impl<'a> Examination<'a> {
         match self.harbor().await.as_ref().map(|artifact| artifact.severity.clone()) {
             Ok(Ok(worst)) if worst <= highest => Ok(()),
             Ok(Ok(worst)) => Err(Rejection::Fails(format!("it has a vulnerability of severity {worst}"))),
-            Ok(Err(unscanned)) => Err(Rejection::Fails(unscanned)),
+            Ok(Err(unscanned)) => Err(Rejection::Undecided(unscanned)),
             Err(cause) if cause.is_absence() => {
                 Err(Rejection::Fails("its registry is not a Harbor, so it has no scan result".into()))
             }
@@ -173,9 +185,12 @@ impl<'a> Examination<'a> {
         self.harbor.get_or_init(|| self.target.harbor_artifact(self.digest())).await
     }
 
-    async fn manifest(&self, reference: Option<Reference>) -> cache::Result<Option<Arc<HeldManifest>>> {
-        let Some(reference) = reference else { return Ok(None) };
-        Ok(absent_is_fine(self.target.manifest(&reference, &OPERATOR).await)?.map(|(held, _)| held))
+    async fn manifest(&self, reference: &Reference) -> cache::Result<Option<Arc<HeldManifest>>> {
+        let answer = match reference {
+            Reference::Tag(tag) => self.target.current(tag, &OPERATOR).await,
+            Reference::Digest(_) => self.target.manifest(reference, &OPERATOR).await,
+        };
+        Ok(absent_is_fine(answer)?.map(|(held, _)| held))
     }
 }
 

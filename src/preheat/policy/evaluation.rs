@@ -11,7 +11,7 @@ use super::criteria::{Examination, Rejection};
 use crate::cache::{self, Cache, CacheError, Wish};
 use crate::config::PolicySpec;
 use crate::metrics::Outcome;
-use crate::oci::{Digest, ImageRef, Name, Reference, Registry, Tag};
+use crate::oci::{Digest, ImageRef, Name, Registry, Tag};
 use crate::preheat::order::{ARTIFACT_LIMIT, Order, Scope};
 use crate::preheat::{PreheatError, Result};
 use crate::upstream::UpstreamError;
@@ -22,7 +22,7 @@ const PARALLEL_IMAGES: usize = 16;
 
 #[derive(Debug, Deserialize, Serialize, ToSchema)]
 pub struct Candidate {
-    /// With its tag.
+    /// With its tag, unless the repository has none.
     pub name: String,
     /// Of the manifest that was checked, if its name passed.
     #[schema(value_type = Option<String>)]
@@ -42,7 +42,10 @@ pub struct Evaluation {
     #[serde(skip)]
     unsure: HashSet<(Name, Option<Tag>)>,
     #[serde(skip)]
-    pub(super) has_met_harbor: bool,
+    undecided: HashSet<(Name, Option<Tag>)>,
+    /// Whether any of its registries is a Harbor, if one was asked.
+    #[serde(skip)]
+    pub(super) is_on_harbor: Option<bool>,
 }
 
 impl Evaluation {
@@ -52,11 +55,18 @@ impl Evaluation {
         selected.filter_map(|candidate| Some(format!("{}@{}", candidate.name, candidate.digest?)))
     }
 
-    pub(super) fn is_unsure_of(&self, image: &ImageRef) -> bool {
+    pub(super) fn note_failure(&mut self, image: ImageRef) {
+        self.unsure.insert((image.name, image.tag));
+    }
+
+    /// Whether a pin of `image` must stay, since it is not known that anything has taken its place.
+    pub(super) fn spares(&self, image: &ImageRef, policy: &PolicySpec) -> bool {
+        let [all, one] = [None, image.tag.clone()].map(|tag| (image.name.clone(), tag));
         self.unsure_registries.contains(image.name.registry())
-            || [None, image.tag.clone()]
-                .into_iter()
-                .any(|tag| self.unsure.contains(&(image.name.clone(), tag)))
+            || self.unsure.contains(&all)
+            || self.unsure.contains(&one)
+            || self.undecided.contains(&one)
+            || newest(policy).is_some() && self.unsure.iter().any(|(name, _)| *name == image.name)
     }
 
     fn doubt(&mut self, name: &Name, tag: Option<&Tag>, cause: impl std::fmt::Display) {
@@ -74,11 +84,23 @@ pub async fn evaluate(cache: &Cache, policy: &PolicySpec, scope: Option<&Scope>)
         (examine(cache, policy, wishes, &name, &tag).await, name, tag)
     };
     let mut verdicts = stream::iter(passed).map(examine).buffered(PARALLEL_IMAGES);
-    while let Some((Verdict { digest, result, has_met_harbor }, name, tag)) = verdicts.next().await {
-        if let Err(Rejection::Unknown(cause)) = &result {
-            evaluation.doubt(&name, Some(&tag), cause);
+    while let Some((Verdict { digest, result, is_stale, is_on_harbor }, name, tag)) = verdicts.next().await {
+        match &result {
+            Err(Rejection::Unknown(cause)) => evaluation.doubt(&name, Some(&tag), cause),
+            // Its tag list has said so already.
+            _ if is_stale && !evaluation.unsure.contains(&(name.clone(), None)) => {
+                evaluation.doubt(
+                    &name,
+                    Some(&tag),
+                    "the upstream is unavailable, so this is what the tag last meant",
+                );
+            }
+            Err(Rejection::Undecided(_)) => {
+                _ = evaluation.undecided.insert((name.clone(), Some(tag.clone())))
+            }
+            _ => {}
         }
-        evaluation.has_met_harbor |= has_met_harbor;
+        evaluation.is_on_harbor = evaluation.is_on_harbor.max(is_on_harbor);
         let (selected, reason) =
             (result.is_ok(), result.map_or_else(|why| why.to_string(), |()| "it passes every filter".into()));
         evaluation.candidates.push(Candidate { name: format!("{name}:{tag}"), digest, selected, reason });
@@ -130,6 +152,15 @@ async fn filter_names(
                 continue;
             }
         };
+        if tags.is_empty() {
+            let reason = "it does not exist, or has no tags".into();
+            evaluation.candidates.push(Candidate {
+                name: name.to_string(),
+                digest: None,
+                selected: false,
+                reason,
+            });
+        }
         for (tag, fault) in sift(policy, &tags) {
             match fault {
                 Some(reason) => evaluation.candidates.push(Candidate {
@@ -161,21 +192,25 @@ async fn tags_of(cache: &Cache, name: &Name) -> cache::Result<(std::sync::Arc<[T
 struct Verdict {
     digest: Option<Digest>,
     result: std::result::Result<(), Rejection>,
-    has_met_harbor: bool,
+    is_stale: bool,
+    is_on_harbor: Option<bool>,
 }
 
 async fn examine(cache: &Cache, policy: &PolicySpec, wishes: &[Wish], name: &Name, tag: &Tag) -> Verdict {
     let open = async {
         let target = cache.view().target(name).await?;
-        let (root, _) = target.manifest(&Reference::Tag(tag.clone()), &OPERATOR).await?;
-        Ok::<_, Rejection>(Examination::new(target, root, wishes))
+        let (root, outcome) = target.current(tag, &OPERATOR).await?;
+        Ok::<_, Rejection>((Examination::new(target, root, wishes), outcome))
     };
     match open.await {
-        Ok(image) => Verdict {
+        Ok((image, outcome)) => Verdict {
             result: image.meets(policy).await,
             digest: Some(image.digest()),
-            has_met_harbor: image.has_met_harbor(),
+            is_stale: matches!(outcome, Outcome::Stale),
+            is_on_harbor: image.is_on_harbor(),
         },
-        Err(rejection) => Verdict { digest: None, result: Err(rejection), has_met_harbor: false },
+        Err(rejection) => {
+            Verdict { digest: None, result: Err(rejection), is_stale: false, is_on_harbor: None }
+        }
     }
 }

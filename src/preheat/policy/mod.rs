@@ -18,7 +18,13 @@ use super::record::Status;
 use super::{PreheatError, Preheater, Result, Run};
 use crate::cache::{Holder, Pin};
 use crate::clock::Moment;
-use crate::oci::ImageRef;
+
+impl Policy {
+    fn unless_disabled(&self) -> Result<()> {
+        let disabled = || PreheatError::Conflict(format!("the policy {} is disabled", self.spec.name));
+        self.spec.enabled.then_some(()).ok_or_else(disabled)
+    }
+}
 
 impl Preheater {
     /// What a run would choose now, and why.
@@ -32,10 +38,11 @@ impl Preheater {
             let policy = defined.policies.get(id)?;
             (Arc::clone(&policy), defined.instance(policy.spec.target.as_ref())?)
         };
+        policy.unless_disabled()?;
         if !instance.spec.enabled {
             return Err(PreheatError::bad(format!("the instance {} is disabled", instance.spec.name)));
         }
-        let (began, evaluation) =
+        let (began, mut evaluation) =
             (Moment::now(), evaluation::evaluate(&self.cache, &policy.spec, scope).await?);
         let order = Order {
             images: evaluation.selected().collect(),
@@ -50,16 +57,12 @@ impl Preheater {
         // An outage must not take away the very pins that are there for it.
         let failed =
             run.snapshot().artifacts.into_iter().filter(|artifact| artifact.status != Status::Finished);
-        let failed: HashSet<_> =
-            failed.flat_map(|it| it.name.parse()).map(|it: ImageRef| (it.name, it.tag)).collect();
-        let is_spared = |image: &ImageRef| {
-            evaluation.is_unsure_of(image) || failed.contains(&(image.name.clone(), image.tag.clone()))
-        };
+        failed.flat_map(|it| it.name.parse()).for_each(|image| evaluation.note_failure(image));
         let is_let_go = |pin: &Arc<Pin>| {
             let is_old = pin.holder == Holder::Policy(id) && pin.pinned_at < began;
             is_old
                 && scope.is_none_or(|scope| scope.covers(&pin.image))
-                && !(policy.spec.pin && is_spared(&pin.image))
+                && !(policy.spec.pin && evaluation.spares(&pin.image, &policy.spec))
         };
         self.cache.release(&self.cache.pins().into_iter().filter(is_let_go).collect::<Vec<_>>()).await?;
         evaluation.errors.first().map_or(Ok(()), |first| {

@@ -8,15 +8,16 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::candidates::{newest, repository_fault, tag_fault};
+use crate::cache::Holder;
 use crate::clock::Moment;
 use crate::config::{EventKind, PolicySpec, Test, TriggerType};
 use crate::oci::{Name, Tag};
 use crate::preheat::definitions::Policy;
 use crate::preheat::order::{Scope, Work};
-use crate::preheat::{Execution, PreheatError, Preheater, Result};
+use crate::preheat::{Execution, Preheater, Result};
 
 const TICK: Duration = Duration::from_millis(250);
-/// Between looks at a registry that has shown no sign of being a Harbor.
+/// Between looks at a registry that has said that it is not a Harbor.
 const IDLE_POLL: u32 = 30;
 
 pub struct Event {
@@ -57,9 +58,7 @@ impl Preheater {
         trigger: TriggerType,
         scope: Option<Scope>,
     ) -> Result<Execution> {
-        if !policy.spec.enabled {
-            return Err(PreheatError::Conflict(format!("the policy {} is disabled", policy.spec.name)));
-        }
+        policy.unless_disabled()?;
         let record = Execution { trigger_type: trigger, policy_id: Some(policy.id), ..Execution::default() };
         self.queue(Work::Policy { policy_id: policy.id, scope }, ":policy".into(), record).await
     }
@@ -101,7 +100,10 @@ impl Preheater {
     /// Times that pass while the proxy is stopped are skipped.
     async fn keep_time(self: Arc<Self>, policy: Arc<Policy>) {
         let trigger = &policy.spec.trigger;
-        while let Some(next) = trigger.next_after(Moment::now()) {
+        // The clock may have been set back during a sleep.
+        let mut last = Moment::now();
+        while let Some(next) = trigger.next_after(last.max(Moment::now())) {
+            last = next;
             sleep(next.since(Moment::now())).await;
             self.fire(&policy, TriggerType::Cron).await;
         }
@@ -114,17 +116,19 @@ impl Preheater {
 
     /// Harbor sends no event for a label, so this runs the policy when it would choose differently.
     async fn watch_labels(self: &Arc<Self>, policy: &Policy) {
-        let mut last = Vec::new();
+        // Labels may have changed since its pins were made.
+        let has_pins = self.cache.pins().iter().any(|pin| pin.holder == Holder::Policy(policy.id));
+        let mut last = (!has_pins).then(Vec::new);
         loop {
             let mut pause = policy.spec.trigger.label_interval();
             match self.dry_run(policy).await {
-                Ok(evaluation) if evaluation.has_met_harbor => {
-                    let selected: Vec<_> = evaluation.selected().collect();
+                Ok(evaluation) if evaluation.is_on_harbor == Some(true) => {
+                    let selected = Some(evaluation.selected().collect());
                     if selected != last && self.fire(policy, TriggerType::Event).await {
                         last = selected;
                     }
                 }
-                Ok(evaluation) if evaluation.errors.is_empty() && !evaluation.candidates.is_empty() => {
+                Ok(evaluation) if evaluation.is_on_harbor == Some(false) => {
                     pause = pause.saturating_mul(IDLE_POLL)
                 }
                 Ok(_) => {}
@@ -135,6 +139,10 @@ impl Preheater {
     }
 
     async fn fire(self: &Arc<Self>, policy: &Policy, trigger: TriggerType) -> bool {
+        // A timer outlives its policy by up to a tick.
+        if !self.policy(policy.id).await.is_ok_and(|current| current.spec.enabled) {
+            return false;
+        }
         let started = self.start_policy(policy, trigger, None).await;
         started
             .inspect_err(|error| tracing::warn!(policy = %policy.spec.name, "cannot start a policy: {error}"))

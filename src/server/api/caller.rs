@@ -91,7 +91,7 @@ impl Caller {
     /// It takes the right to preheat whatever is in the policy's project, at any depth.
     pub fn manages(&self, policy: &PolicySpec) -> bool {
         let is_covered = |name: Option<Name>| name.is_some_and(|name| self.require_preheat(&name).is_ok());
-        let samples = ["0any0/0name0", "9other9/9deep9/9down9/9name9"];
+        let samples = ["0name0", "a1any1/1name1", "m5some5/5more5/5name5", "z9other9/9deep9/9down9/9name9"];
         self.sees_only().is_none()
             || policy
                 .project
