@@ -1,5 +1,7 @@
 //! The samples have no `listen`, which asks DNS, and name no file.
 
+use serde_json::json;
+
 use super::docker::DockerConfig;
 use super::*;
 use crate::fuzz::fuzz;
@@ -52,6 +54,30 @@ fn an_htpasswd_file_gives_only_hashes_that_can_be_checked() {
                 assert!(parts.is_none_or(|parts| (4..=31).contains(&parts.get_cost())));
             }
             Err(error) => assert!(error.starts_with("line ")),
+        }
+    });
+}
+
+#[test]
+fn a_filter_or_a_trigger_that_is_taken_is_stored_as_it_was_written() {
+    let samples = [
+        "a.test/{app,web/{[a-c]?,**}}",
+        "{,v}[^0]*\\.x",
+        ">=1.2 <2",
+        "3",
+        "{prod,tier=a}",
+        "high",
+        "0 5/10 1-3 ? JAN MON",
+    ];
+    fuzz(&samples, |text| {
+        let filters = ["repository", "tag", "semver", "newest", "signature", "label", "vulnerability"]
+            .map(|kind| ("filters", json!([{"type": kind, "value": text}])));
+        let trigger = ("trigger", json!({"type": "cron", "trigger_setting": {"cron": text}}));
+        for (field, value) in filters.into_iter().chain([trigger]) {
+            match serde_json::from_value::<PolicySpec>(json!({"name": "a", field: value})) {
+                Ok(policy) => assert_eq!(json!(policy)[field], value),
+                Err(error) => assert!(error.to_string().starts_with("the ")),
+            }
         }
     });
 }

@@ -12,6 +12,7 @@ mod support;
 mod artifacts;
 mod images;
 mod logins;
+mod policies;
 mod preheat;
 mod private;
 mod rig;
