@@ -81,6 +81,26 @@ async fn a_signature_that_cannot_be_fetched_fails_but_hides_no_other() {
 }
 
 #[tokio::test]
+async fn the_push_of_a_signature_warms_the_image_that_came_before_it() {
+    let ((upstream, proxy), key) = (start(), KeyPair::generate().unwrap());
+    change(&proxy, POLICIES, 1, json!({"enabled": false})).await;
+    add(&proxy, json!({"tag": "v*", "signature": key.public_key_pem()}), trigger("event", json!({}))).await;
+    let [image] = publish_all(&upstream, ["v1"]);
+    let is_warmed_by = async |tag: &str| {
+        let target = json!({"url": format!("https://{ORIGIN}/v2/{APP}/manifests/{tag}")});
+        let event = json!({"events": [{"action": "push", "target": target}]});
+        let started = proxy.admin().post("/preheat/events/registry", &event).await.json();
+        proxy.admin().ended(started["executions"][0].as_i64().unwrap()).await;
+        holds(&proxy, &image)
+    };
+    assert!(!is_warmed_by("v1").await);
+
+    sign_by_tag(&upstream, &image, &key);
+
+    assert!(is_warmed_by(&format!("{}.sig", image.digest().replace(':', "-"))).await);
+}
+
+#[tokio::test]
 async fn what_is_warmed_is_the_digest_that_was_checked() {
     let (upstream, proxy) = start();
     let (checked, moved) = (labelled(1, json!({"prod": ""})), labelled(2, json!({})));
