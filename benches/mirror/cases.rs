@@ -29,6 +29,7 @@ pub enum Work {
     PullDuringRollout(Link),
     PreheatAgain { images: u64, link: Link },
     List { images: u64 },
+    Policy { tags: usize, link: Link },
     Start { blobs: usize },
 }
 
@@ -191,6 +192,13 @@ fn preheats() -> Vec<Case> {
             work: Work::PullDuringRollout(shaped),
             peers: &[Idle],
             targets: vec![(Time, AsCostly(1.3, Idle))],
+        },
+        Case {
+            name: "policy-tags",
+            description: "a dry run that picks 3 of 10,000 tags in pages of 1,000, beside the tag list, shaped",
+            work: Work::Policy { tags: 10_000, link: shaped },
+            peers: &[Direct],
+            targets: vec![(Time, AsCostly(1.5, Direct))],
         },
         Case {
             name: "ls",

@@ -14,6 +14,7 @@ mod cold;
 mod hits;
 mod measure;
 mod nginx;
+mod policy;
 mod preheat;
 mod report;
 mod server;
@@ -114,6 +115,10 @@ async fn run(case: Case, options: &Options) -> Outcome {
         Work::List { images } => {
             let bench = preheat::Stocked::with(*images, Default::default()).await;
             interleave(&case, options, async |_| bench.list().await).await
+        }
+        Work::Policy { tags, link } => {
+            let bench = policy::ManyTags::on(*tags, *link);
+            interleave(&case, options, async |contender| bench.sample(contender).await).await
         }
         Work::Start { blobs } => {
             let mut bench = start::Bench::holding(*blobs).await;
