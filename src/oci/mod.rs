@@ -40,7 +40,6 @@ pub fn content_headers(digest: &Digest, media_type: Option<&MediaType>, size: Op
     };
     headers.extend(size.map(|size| (header::CONTENT_LENGTH, size.into())));
     headers.extend(HeaderValue::try_from(digest.to_string()).map(|value| (DIGEST_HEADER, value)));
-    headers.extend(HeaderValue::try_from(format!("\"{digest}\"")).map(|value| (header::ETAG, value)));
     headers
 }
 

@@ -10,6 +10,7 @@ use http::{HeaderValue, header};
 use parking_lot::Mutex;
 use x509_cert::der::Decode;
 
+use super::registry::LastName;
 use crate::access::{Access, Overloaded, Proof, Visitor, client_address};
 use crate::cache::View;
 use crate::clock::Moment;
@@ -23,6 +24,7 @@ pub struct Peer {
     certified_user: Option<String>,
     /// Clients repeat one header on every request, so it is examined once.
     last_proof: Mutex<Option<Examined>>,
+    pub(super) last_name: LastName,
 }
 
 struct Examined {

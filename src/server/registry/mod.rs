@@ -4,6 +4,7 @@ mod content;
 mod error;
 mod lists;
 mod login;
+mod naming;
 mod route;
 
 use std::sync::Arc;
@@ -21,6 +22,8 @@ use crate::cache::{Content, View};
 use crate::metrics::{METRICS, Outcome};
 use crate::oci::ErrorCode;
 use error::RegistryError;
+pub(super) use naming::LastName;
+use naming::Named;
 use route::{Item, Route};
 
 const API_VERSION: HeaderName = HeaderName::from_static("docker-distribution-api-version");
@@ -65,10 +68,10 @@ impl Exchange<'_> {
             Ok(Route::Ping) => self.ping(),
             Ok(Route::Catalog) => Box::pin(self.catalog()).await,
             Ok(Route::Repository(name, item)) => {
-                let (started, source) =
-                    (Instant::now(), route::source(&self.view.config, &self.request, name)?);
-                let answer = self.pull(name, &source, &item).await;
-                Ok(self.conclude(&source, &item, answer, started))
+                let started = Instant::now();
+                let named = self.peer.last_name.resolve(&self.view, &self.request, name).await?;
+                let answer = self.pull(name, &named, &item).await;
+                Ok(self.conclude(&named, &item, answer, started))
             }
             Err(error) => Err(error),
         }
@@ -77,17 +80,17 @@ impl Exchange<'_> {
     async fn pull(
         &self,
         name: &str,
-        source: &Source,
+        named: &Named,
         item: &Item,
     ) -> Result<(Response<Content>, Outcome), RegistryError> {
         let failed = |error| RegistryError::from_cache(error, item.code_if_absent());
-        let target = self.view.target(&source.name).await.map_err(failed)?;
-        let puller = self.visitor().puller(source, &target)?;
+        let target = named.target.as_ref().map_err(|error| failed(error.clone()))?;
+        let puller = self.visitor().puller(&named.source, target)?;
         let answer = match item {
-            Item::Manifest(reference) => content::manifest(&target, reference, &puller).await,
-            Item::Blob(digest) => content::blob(&self.request, &target, digest, &puller).await,
-            Item::Referrers(subject) => Box::pin(self.referrers(&target, subject, &puller)).await,
-            Item::Tags => Box::pin(self.tags(name, &target, self.tag_page()?, &puller)).await,
+            Item::Manifest(reference) => content::manifest(target, reference, &puller).await,
+            Item::Blob(digest) => content::blob(&self.request, target, digest, &puller).await,
+            Item::Referrers(subject) => Box::pin(self.referrers(target, subject, &puller)).await,
+            Item::Tags => Box::pin(self.tags(name, target, self.tag_page()?, &puller)).await,
         };
         answer.map_err(failed)
     }
@@ -95,7 +98,7 @@ impl Exchange<'_> {
     /// Counts and logs a pull's answer, and adds the headers that all of them share.
     fn conclude(
         &self,
-        source: &Source,
+        Named { source, namespace, .. }: &Named,
         item: &Item,
         answer: Result<(Response<Content>, Outcome), RegistryError>,
         started: Instant,
@@ -121,8 +124,8 @@ impl Exchange<'_> {
             }
             Outcome::Error => {}
         }
-        if source.is_from_ns {
-            response.headers_mut().extend(HeaderValue::from_str(registry.as_str()).map(|ns| (NAMESPACE, ns)));
+        if let Some(namespace) = namespace {
+            response.headers_mut().insert(NAMESPACE, namespace.clone());
         }
         response
     }
