@@ -170,12 +170,17 @@ impl Core {
     }
 
     /// Drops the rows of evicted content. Until then they are harmless, since nothing is served without its file.
-    pub(super) fn forget(self: &Arc<Self>, mut evicted: Vec<Digest>) {
+    pub(super) fn forget(self: &Arc<Self>, evicted: Vec<Digest>) {
         if !evicted.is_empty() {
             let core = Arc::clone(self);
             tokio::spawn(async move {
-                evicted.retain(|digest| core.store.find(digest).is_none());
-                warn_unless_saved(core.catalog.forget(&evicted).await);
+                // Short transactions let the pulls' own writes in between.
+                for batch in evicted.chunks(64) {
+                    let _changing = core.pins.changing.lock().await;
+                    let is_gone = |it: &Digest| core.store.find(it).is_none() && !core.store.is_kept(it);
+                    let gone: Vec<_> = batch.iter().copied().filter(is_gone).collect();
+                    warn_unless_saved(core.catalog.forget(&gone).await);
+                }
             });
         }
     }

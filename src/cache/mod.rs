@@ -14,6 +14,7 @@ mod links;
 mod lists;
 mod manifests;
 mod memory;
+mod pinning;
 mod pins;
 mod read_ahead;
 mod removal;

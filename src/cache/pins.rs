@@ -1,4 +1,4 @@
-//! Pins keep an image's content from eviction, and its name from the upstream's second thoughts.
+//! Pins: who keeps which platforms of which image.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -7,15 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::gate::Puller;
-use super::repo::Repo;
-use super::warm::{Readers, Warmed, Wish};
-use super::{Cache, CacheError, Core, Result, Target};
+use super::{CacheError, Core, Result};
 use crate::catalog::PinRow;
 use crate::clock::Moment;
-use crate::oci::{Digest, ImageRef, Name, Reference, Selector, Tag};
+use crate::oci::{Digest, ImageRef, Name, Selector, Tag};
 use crate::store::Kept;
-use crate::upstream::UpstreamError;
 
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Holder {
@@ -49,17 +45,17 @@ pub struct Pin {
     pub repository: Name,
     pub digest: Digest,
     pub(super) content: Kept,
-    was_public: bool,
+    pub(super) was_public: bool,
     pub pinned_at: Moment,
-    may_be_behind: AtomicBool,
+    pub(super) may_be_behind: AtomicBool,
 }
 
 impl Pin {
-    fn is_same(&self, other: &Self) -> bool {
+    pub(super) fn is_same(&self, other: &Self) -> bool {
         (&self.image, &self.holder, &self.selector) == (&other.image, &other.holder, &other.selector)
     }
 
-    fn row(&self) -> PinRow {
+    pub(super) fn row(&self) -> PinRow {
         PinRow {
             image: self.image.to_string(),
             holder: self.holder.to_string(),
@@ -93,8 +89,8 @@ impl Pin {
 pub(super) struct Pins {
     /// Each under its source name, and under its name after mapping.
     by_name: Mutex<HashMap<Name, Vec<Arc<Pin>>>>,
-    /// Keeps memory and the catalog in the same order.
-    changing: tokio::sync::Mutex<()>,
+    /// Held while pins change, and while rows go that a pin could need.
+    pub changing: tokio::sync::Mutex<()>,
 }
 
 impl Pins {
@@ -116,7 +112,7 @@ impl Pins {
         moved.for_each(|pin| pin.may_be_behind.store(true, Relaxed));
     }
 
-    fn insert(&self, pin: Pin) {
+    pub fn insert(&self, pin: Pin) {
         let pin = Arc::new(pin);
         self.named(&pin.image.name).iter().filter(|old| old.is_same(&pin)).for_each(|old| self.remove(old));
         let mut by_name = self.by_name.lock();
@@ -127,7 +123,7 @@ impl Pins {
         }
     }
 
-    fn remove(&self, pin: &Pin) {
+    pub fn remove(&self, pin: &Pin) {
         let mut by_name = self.by_name.lock();
         for name in [&pin.repository, &pin.image.name] {
             let mut others = by_name.remove(name).unwrap_or_default();
@@ -146,101 +142,5 @@ impl Core {
             self.pins.insert(Pin::from_row(&row, self).ok_or_else(unreadable)?);
         }
         Ok(())
-    }
-}
-
-impl Target {
-    /// Replaces each holder's earlier pin of the same image and platform. See [`Cache::make_durable`].
-    pub async fn pin(&self, image: &ImageRef, warmed: &Warmed) -> Result<()> {
-        let _changing = self.core.pins.changing.lock().await;
-        self.pin_in_turn(image, warmed).await
-    }
-
-    async fn pin_in_turn(&self, image: &ImageRef, warmed: &Warmed) -> Result<()> {
-        for part in &warmed.parts {
-            let pin = Pin {
-                image: image.clone(),
-                holder: part.holder.clone(),
-                selector: part.selector.clone(),
-                repository: self.name().clone(),
-                digest: warmed.digest,
-                content: self.core.store.keep(part.content.digests().iter().copied()),
-                was_public: warmed.readers == Readers::Anyone,
-                pinned_at: Moment::now(),
-                may_be_behind: true.into(),
-            };
-            self.core.catalog.save_pin(pin.row()).await?;
-            self.core.pins.insert(pin);
-        }
-        Ok(())
-    }
-
-    /// Where a pin has what the upstream's `failure` would keep from `puller`, and as which digest.
-    pub(super) async fn pinned(
-        self: &Arc<Self>,
-        wanted: &Reference,
-        failure: &CacheError,
-        puller: &Puller,
-    ) -> Option<(Arc<Repo>, Digest)> {
-        let digest_in = |pin: &Pin| match wanted {
-            Reference::Tag(tag) => (pin.image.tag.as_ref() == Some(tag)).then_some(pin.digest),
-            Reference::Digest(digest) => pin.content.digests().contains(digest).then_some(*digest),
-        };
-        let pins = [&self.source, self.name()].into_iter().flat_map(|name| self.core.pins.named(name));
-        let (pin, digest) = pins
-            .filter_map(|pin| digest_in(&pin).map(|digest| (pin, digest)))
-            .max_by_key(|(pin, _)| (pin.was_public, pin.pinned_at))?;
-        let is_only_absent = matches!(failure, CacheError::Upstream(UpstreamError::NotFound))
-            && pin.repository == *self.name();
-        if !(pin.was_public || is_only_absent && self.is_readable_by(puller).await) {
-            return None;
-        }
-        Some((self.core.repos.get(pin.repository.clone(), &self.core.catalog).await.ok()?, digest))
-    }
-}
-
-impl Cache {
-    pub fn pins(&self) -> Vec<Arc<Pin>> {
-        self.core.pins.all()
-    }
-
-    /// Their content is kept until the caller has dropped them too.
-    pub async fn release(&self, pins: &[Arc<Pin>]) -> Result<()> {
-        let _changing = self.core.pins.changing.lock().await;
-        for pin in pins {
-            self.core.catalog.delete_pin(pin.row()).await?;
-            self.core.pins.remove(pin);
-        }
-        Ok(())
-    }
-
-    /// Moves each pin whose tag now means another image, once that is held whole.
-    pub(super) async fn follow_tags(&self) {
-        for pin in self.pins() {
-            if pin.image.digest.is_none()
-                && pin.may_be_behind.swap(false, Relaxed)
-                && self.follow(&pin).await.is_none()
-            {
-                pin.may_be_behind.store(true, Relaxed);
-            }
-        }
-    }
-
-    async fn follow(&self, pin: &Arc<Pin>) -> Option<()> {
-        let target = self.view().target(&pin.image.name).await.ok()?;
-        let current = self.core.held_tag(&target.repo, pin.image.tag.as_ref()?).await.ok()??;
-        if (current.held.manifest.digest, target.name()) == (pin.digest, &pin.repository) {
-            return Some(());
-        }
-        let wish = Wish { holder: pin.holder.clone(), selector: Some(pin.selector.clone()) };
-        let warmed = target.gather(&current.held, wish).await.ok()?;
-        self.make_durable().await.ok()?;
-        let _changing = self.core.pins.changing.lock().await;
-        // It may have been released or replaced meanwhile.
-        if self.core.pins.named(&pin.repository).iter().any(|it| Arc::ptr_eq(it, pin)) {
-            target.pin_in_turn(&pin.image, &warmed).await.ok()?;
-            tracing::info!(image = %pin.image, digest = %warmed.digest, "a pin followed its tag");
-        }
-        Some(())
     }
 }

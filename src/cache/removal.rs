@@ -32,7 +32,7 @@ impl Cache {
         let name = self.view().config.mapping.map(&image.name)?.0;
         let mut pins = self.core.pins.named(&name);
         pins.extend(self.core.pins.named(&image.name).into_iter().filter(|pin| pin.repository != name));
-        pins.retain(|pin| image.digest.map_or(pin.image.tag == image.tag, |digest| pin.digest == digest));
+        pins.retain(|pin| image.covers(pin.image.tag.as_ref(), &pin.digest));
         let is_meant = |pin: &Arc<Pin>, wish: &Wish| {
             // A class's platform may have been changed since.
             let is_class = matches!(pin.holder, Holder::Class(_));
@@ -61,8 +61,7 @@ impl Cache {
         for image in images {
             let mut change = self.unpin(image, only).await?;
             let name = self.view().config.mapping.map(&image.name)?.0;
-            let is_meant =
-                |it: &mut &HeldImage| image.digest.map_or(it.tag == image.tag, |digest| it.digest == digest);
+            let is_meant = |it: &mut &HeldImage| image.covers(it.tag.as_ref(), &it.digest);
             let meant: Vec<_> =
                 by_name.get_mut(&name).map(|all| all.extract_if(.., is_meant).collect()).unwrap_or_default();
             // A digest that names no image may name a lone blob.
@@ -73,6 +72,7 @@ impl Cache {
                 candidates.extend(unwanted.iter().copied());
                 needs.count(found, unwanted, |count| count - 1);
             }
+            let _changing = self.core.pins.changing.lock().await;
             candidates.retain(|it| {
                 !self.core.store.is_kept(it) && needs.within.get(&(&name, it)).is_none_or(|n| *n == 0)
             });
@@ -83,10 +83,9 @@ impl Cache {
                 None => false,
             };
             if !meant.is_empty() || is_lone_blob {
-                let tag = image
-                    .tag
-                    .as_ref()
-                    .filter(|_| image.digest.is_none() && only.is_empty() && change.remaining.is_empty());
+                let tag = image.tag.as_ref().filter(|_| {
+                    meant.iter().any(|it| it.is_current) && only.is_empty() && change.remaining.is_empty()
+                });
                 self.core.catalog.unlink(&repo.key, tag, &unlinked).await?;
                 self.core.memory.forget(repo.id, tag, &unlinked);
                 meant.iter().for_each(|it| self.core.memory.forget(repo.id, it.tag.as_ref(), &[]));

@@ -91,13 +91,19 @@ impl Pull {
         Ok((held, outcome))
     }
 
-    /// The tag's newest image that is held whole for some platform, or else its last answer.
+    /// The tag's newest image that is held whole for its pinned platforms, or else for some platform; or
+    /// else its last answer.
     async fn stand_in(&self, tag: &Tag, copy: &HeldTag) -> Result<Arc<HeldManifest>> {
         let (core, repo) = (&self.target.core, &self.target.repo);
-        if !core.is_whole(repo, &copy.held).await? {
+        let pins = self.target.pins_with(&Reference::Tag(tag.clone())).await?;
+        let pinned: Vec<_> = pins.iter().map(|(pin, _)| pin.selector.clone()).collect();
+        for needed in [&pinned[..], &[]].into_iter().skip(pinned.is_empty().into()) {
+            if core.is_whole(repo, &copy.held, needed).await? {
+                break;
+            }
             for (digest, _) in core.catalog.tag_history(&repo.key, tag).await? {
                 if let Some(held) = core.held_manifest(repo, &digest).await?
-                    && core.is_whole(repo, &held).await?
+                    && core.is_whole(repo, &held, needed).await?
                 {
                     return Ok(held);
                 }

@@ -1,11 +1,12 @@
 //! What is held below a manifest.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::memory::HeldManifest;
 use super::repo::Repo;
 use super::{Core, Result};
-use crate::oci::{Platform, Tree};
+use crate::oci::{Leaf, Platform, Selector, Tree};
 
 impl Core {
     pub(super) async fn held_tree(&self, repo: &Repo, root: &HeldManifest) -> Result<Tree> {
@@ -15,17 +16,26 @@ impl Core {
         Tree::grow(root.manifest.digest, &root.manifest.outline, load).await
     }
 
-    /// Whether some platform's image can be pulled with no upstream.
-    pub(super) async fn is_whole(&self, repo: &Repo, root: &HeldManifest) -> Result<bool> {
-        for leaf in self.held_tree(repo, root).await?.leaves {
-            if !leaf.platform.as_ref().is_some_and(Platform::is_unknown)
-                && let Some(image) = self.held_manifest(repo, &leaf.digest).await?
+    /// Whether some platform's image, and those that are `needed`, can be pulled with no upstream.
+    pub(super) async fn is_whole(
+        &self,
+        repo: &Repo,
+        root: &HeldManifest,
+        needed: &[Selector],
+    ) -> Result<bool> {
+        let (tree, mut whole) = (self.held_tree(repo, root).await?, HashSet::new());
+        for leaf in &tree.leaves {
+            if let Some(image) = self.held_manifest(repo, &leaf.digest).await?
                 && self.holds_blobs_of(repo, &image).await?
             {
-                return Ok(true);
+                whole.insert(leaf.digest);
             }
         }
-        Ok(false)
+        let is_image = |leaf: &&Leaf| !leaf.platform.as_ref().is_some_and(Platform::is_unknown);
+        let are_whole =
+            |leaves: Vec<&Leaf>| !leaves.is_empty() && leaves.iter().all(|leaf| whole.contains(&leaf.digest));
+        Ok(tree.leaves.iter().filter(is_image).any(|leaf| whole.contains(&leaf.digest))
+            && needed.iter().all(|selector| are_whole(tree.select(selector))))
     }
 
     async fn holds_blobs_of(&self, repo: &Repo, image: &HeldManifest) -> Result<bool> {

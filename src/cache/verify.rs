@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::gate::{Pull, Way};
-use super::{Cache, Core, Result};
+use super::{Cache, Core, Result, View};
 use crate::clock::Moment;
 use crate::oci::{Digest, Reference};
 use crate::store::Entry;
@@ -56,8 +56,9 @@ impl Cache {
         self.core.catalog.check().await?;
         let entries = self.core.store.entries();
         let total_bytes = entries.iter().map(|entry| entry.size).sum();
-        let start =
-            Verification { total_files: entries.len() as u64, total_bytes, ..Verification::default() };
+        let (total_files, damaged) = (entries.len() as u64, Vec::from_iter(self.lost_content()));
+        damaged.iter().for_each(|digest| drop(tokio::spawn(self.view().fetch_again(*digest))));
+        let start = Verification { total_files, total_bytes, damaged, ..Verification::default() };
         let checks = stream::iter(entries).map(move |entry| {
             let cache = Arc::clone(&self);
             async move { (cache.is_damaged(&entry).await, entry) }
@@ -75,6 +76,7 @@ impl Cache {
     }
 
     /// Rehashes each file once in `scrubInterval`. Its digest says when, so a restart loses nothing.
+    /// Pinned content that is missing is tried for on every round.
     pub(super) async fn scrub(&self) {
         let mut since = Moment::now();
         loop {
@@ -83,6 +85,9 @@ impl Cache {
             let (now, turn) = (Moment::now(), interval.as_micros());
             let (from, span) = (since.since(Moment::NEVER).as_micros() % turn, now.since(since).as_micros());
             since = now;
+            stream::iter(self.lost_content())
+                .for_each_concurrent(4, |digest| self.view().fetch_again(digest))
+                .await;
             for entry in self.core.store.entries() {
                 let slot =
                     entry.digest.as_bytes()[..8].iter().fold(0, |slot, &byte| slot << 8 | u128::from(byte));
@@ -99,22 +104,24 @@ impl Cache {
         if entry.is_gone() || self.core.check_file(entry).await? || !entry.was_damaged() {
             return Ok(false);
         }
-        let (view, digest) = (self.view(), entry.digest);
-        let holders = self.core.catalog.holders(&digest).await?;
-        tokio::spawn(async move {
-            for (name, is_manifest) in holders {
-                let Ok(target) = view.target(&name).await else { continue };
-                let pull = Pull { job: Some(Arc::default()), ..Pull::new(&target, Way::Trusted) };
-                if is_manifest {
-                    pull.fetch(Reference::Digest(digest)).await.ok();
-                } else {
-                    pull.fetch_quietly(digest).await;
-                }
-                if pull.target.core.store.find(&digest).is_some() {
-                    break;
-                }
-            }
-        });
+        tokio::spawn(self.view().fetch_again(entry.digest));
         Ok(true)
+    }
+}
+
+impl View {
+    async fn fetch_again(self: Arc<Self>, digest: Digest) {
+        for (name, is_manifest) in self.core.catalog.holders(&digest).await.unwrap_or_default() {
+            let Ok(target) = self.target(&name).await else { continue };
+            let pull = Pull { job: Some(Arc::default()), ..Pull::new(&target, Way::Trusted) };
+            if is_manifest {
+                pull.fetch(Reference::Digest(digest)).await.ok();
+            } else {
+                pull.fetch_quietly(digest).await;
+            }
+            if self.core.store.find(&digest).is_some() {
+                break;
+            }
+        }
     }
 }

@@ -18,7 +18,7 @@ const REGISTRY_LIMIT: u64 = 1000;
 
 pub struct View {
     pub config: Arc<Config>,
-    core: Arc<Core>,
+    pub(super) core: Arc<Core>,
     /// By key of `upstreams`, so that a wildcard's registries share one.
     allowances: Mutex<HashMap<String, Arc<Allowance>>>,
     upstreams: moka::sync::Cache<Registry, Arc<Upstream>>,

@@ -92,7 +92,17 @@ impl Target {
             *progress.digest.lock() = Some(root.manifest.digest);
             Ok((Warming { pull, may_fetch: true, progress }.assemble(&root, wishes).await?, outcome))
         };
-        let (warmed, outcome) = self.enter_for(job, puller, warm).await?;
+        let (warmed, outcome) = match self.enter_for(job, puller, warm).await {
+            // What can still be pulled thanks to a pin can be warmed again too.
+            Err(WarmError::Cache(failure)) => {
+                let Some((_, digest)) = self.pinned(reference, &failure, puller).await else {
+                    return Err(failure.into());
+                };
+                let root = self.core.held_manifest(&self.repo, &digest).await?.ok_or(failure)?;
+                return Ok(Warmed { is_stale: true, ..self.gather(&root, wishes).await? });
+            }
+            warmed => warmed?,
+        };
         let readers = self.readers(Subject::Manifest(Reference::Digest(warmed.digest))).await;
         Ok(Warmed { readers, is_stale: outcome == Outcome::Stale, ..warmed })
     }
@@ -158,10 +168,14 @@ impl Target {
     }
 
     /// Succeeds only if the image is held whole already.
-    pub(super) async fn gather(self: &Arc<Self>, root: &Arc<HeldManifest>, wish: Wish) -> Result<Warmed> {
+    pub(super) async fn gather(
+        self: &Arc<Self>,
+        root: &Arc<HeldManifest>,
+        wishes: &[Wish],
+    ) -> Result<Warmed> {
         let warming =
             Warming { pull: Pull::new(self, Way::Trusted), may_fetch: false, progress: &Progress::default() };
-        let warmed = warming.assemble(root, &[wish]).await?;
+        let warmed = warming.assemble(root, wishes).await?;
         Ok(Warmed {
             readers: self.readers(Subject::Manifest(Reference::Digest(warmed.digest))).await,
             ..warmed

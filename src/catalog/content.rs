@@ -135,21 +135,17 @@ impl Catalog {
 
     /// Drops every row about content that has been evicted.
     pub async fn forget(&self, digests: &[Digest]) -> Result<()> {
-        // Short transactions let the pulls' own writes in between.
-        for batch in digests.chunks(64) {
-            let mut transaction = self.writer.begin().await?;
-            for digest in batch {
-                for statement in [
-                    "delete from links where digest = $1",
-                    "delete from manifests where digest = $1",
-                    "delete from tags where digest = $1",
-                    "delete from referrer_lists where digest = $1",
-                ] {
-                    query(statement).bind(digest.to_string()).execute(&mut *transaction).await?;
-                }
+        let mut transaction = self.writer.begin().await?;
+        for digest in digests {
+            for statement in [
+                "delete from links where digest = $1",
+                "delete from manifests where digest = $1",
+                "delete from tags where digest = $1",
+                "delete from referrer_lists where digest = $1",
+            ] {
+                query(statement).bind(digest.to_string()).execute(&mut *transaction).await?;
             }
-            transaction.commit().await?;
         }
-        Ok(())
+        transaction.commit().await
     }
 }

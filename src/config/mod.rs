@@ -71,6 +71,22 @@ pub struct Config {
 }
 
 impl Config {
+    /// Puts `defaultUpstream` before an image that names no registry, as a pull through this proxy does.
+    pub fn qualify(&self, image: &mut String) -> Result<(), String> {
+        let (text, registry) = (image.trim(), &self.default_upstream);
+        let has_registry = text.split_once('/').is_some_and(|(first, _)| Registry::looks_like_one(first));
+        if has_registry || registry.is_docker_hub() {
+            return Ok(());
+        }
+        if !Registry::looks_like_one(registry.as_str()) {
+            return Err(format!(
+                "\"{text:.300}\" needs a registry, since defaultUpstream has no dot or port"
+            ));
+        }
+        *image = format!("{registry}/{text}");
+        Ok(())
+    }
+
     pub fn is_trusted_proxy(&self, address: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|network| network.contains(&address))
     }

@@ -67,6 +67,11 @@ impl ImageRef {
         Self { tag: self.tag.or(latest), ..self }
     }
 
+    /// Whether an image with this tag and digest agrees with whichever of them are given here.
+    pub fn covers(&self, tag: Option<&Tag>, digest: &Digest) -> bool {
+        self.tag.as_ref().is_none_or(|own| Some(own) == tag) && self.digest.is_none_or(|own| own == *digest)
+    }
+
     /// A digest overrides a tag.
     pub fn reference(&self) -> Reference {
         self.digest

@@ -73,6 +73,8 @@ pub struct Preheater {
     /// Keeps the queue's weight from changing between its check and its use.
     submitting: tokio::sync::Mutex<()>,
     slots: Semaphore,
+    /// Those with a bandwidth of their own can take days, so they get only half of the slots.
+    slow_slots: Semaphore,
     defined: tokio::sync::Mutex<Definitions>,
     /// By policy, whose runs take turns.
     turns: Mutex<HashMap<i64, Arc<tokio::sync::Mutex<()>>>>,
@@ -126,6 +128,7 @@ impl Preheater {
             runs: Mutex::default(),
             submitting: Default::default(),
             slots,
+            slow_slots: Semaphore::new(RUNNING_LIMIT / 2),
             defined,
             turns: Mutex::default(),
         }))
@@ -140,6 +143,8 @@ impl Preheater {
         let artifacts = order.artifacts()?;
         order.wishes(&self.cache.view().config)?;
         order.address_login()?;
+        // The record has them, each once and at a bounded length.
+        (order.images, order.blobs) = Default::default();
         self.queue(Work::Order(order), owner, Execution { trigger_type, artifacts, ..Execution::default() })
             .await
     }
@@ -199,6 +204,7 @@ impl Preheater {
     }
 
     async fn execute(&self, run: &Arc<Run>) {
+        let _slow_slot = OptionFuture::from(run.job.bandwidth.map(|_| self.slow_slots.acquire())).await;
         let _slot = self.slots.acquire().await;
         run.record.lock().status = Status::Running;
         // A row that still says Pending is resumed just the same.

@@ -67,7 +67,7 @@ async fn a_pin_survives_a_change_of_rules() {
     let to = |target| json!({"registries": {"registryConfig": [{"from": "docker.io", "to": target}]}});
     let ((upstream, mut proxy), empty) = (start_with(to(ORIGIN)), Registry::start());
     let image = publish(&upstream, "v1", &[KIB]);
-    warm(&proxy, json!({"images": ["team/app:v1"], "pin": true})).await;
+    warm(&proxy, json!({"images": ["docker.io/team/app:v1"], "pin": true})).await;
     let mut moved = to("empty.test");
     merge(&mut moved, json!({"upstreams": {"empty.test": {"url": empty.url()}}}));
 
@@ -111,4 +111,80 @@ async fn a_private_pin_grants_nothing() {
     upstream.stop();
     proxy.restart();
     is_closed(&proxy).await;
+}
+
+#[tokio::test]
+async fn in_an_outage_a_tag_means_an_image_that_its_pinned_platform_can_pull() {
+    let (upstream, proxy, old) = two_platforms(json!({}));
+    warm(&proxy, json!({"runtime_classes": ["arm"], "pin": true})).await;
+    upstream.push(APP, "v1", &index_of(2, &["linux/amd64", "linux/arm64"]));
+    warm(&proxy, json!({"runtime_classes": ["x86"]})).await;
+
+    upstream.stop();
+
+    assert_eq!(proxy.client.architecture("arm64").pull(APP, "v1").await.unwrap(), old.digest());
+}
+
+#[tokio::test]
+async fn pinning_again_after_the_upstream_has_withdrawn_it_changes_nothing() {
+    for status in [401, 404] {
+        let (upstream, proxy) = start_with(json!({"cache": {"accessTtl": "0s"}}));
+        let image = publish(&upstream, "v1", &[KIB]);
+        let order = json!({"images": [V1, at(image.digest())], "pin": true});
+        warm(&proxy, order.clone()).await;
+
+        upstream.inject(Service::Registry, Fault::Status(status));
+        warm(&proxy, order).await;
+
+        pull(&proxy, "v1", &image).await;
+    }
+}
+
+#[tokio::test]
+async fn a_pin_by_tag_and_digest_invents_no_tag_and_is_released_alone() {
+    let (upstream, proxy) = start();
+    let image = publish(&upstream, "v1", &[KIB]);
+    let invented = format!("{}@{}", named("never"), image.digest());
+    warm(&proxy, json!({"images": [V1, invented], "pin": true})).await;
+
+    assert_eq!(proxy.client.manifest(APP, "never").await.status, 404);
+    run(&proxy, &format!("rm {invented}"));
+
+    assert_eq!(
+        column(&listed(&proxy).await, "pins"),
+        json!([[{"holder": "operator", "platform": "linux/amd64"}]])
+    );
+    assert!(holds(&proxy, &image));
+}
+
+#[tokio::test]
+async fn pinned_content_that_was_lost_is_reported_and_fetched_again() {
+    let (upstream, mut proxy) = start_with(json!({"cache": {"scrubInterval": "1s"}}));
+    let image = publish(&upstream, "v1", &[MIB]);
+    pin(&proxy).await;
+    upstream.stop();
+    proxy.stop();
+    std::fs::remove_file(proxy.file_of(&image.layers()[0])).unwrap();
+    proxy.restart();
+
+    let (code, report, _) = outcome(&mut proxy.cli("verify"));
+    assert!(code == 1 && report.contains(&image.layers()[0].digest), "{report}");
+
+    upstream.restart();
+    eventually("it is whole again", async || holds(&proxy, &image)).await;
+}
+
+#[tokio::test]
+async fn a_name_without_a_registry_is_on_the_default_upstream_and_padding_is_not_stored() {
+    let (upstream, proxy) = start();
+    let image = publish(&upstream, "v1", &[KIB]);
+
+    warm(&proxy, json!({"images": [format!("{V1}{}", " ".repeat(4 * MIB))]})).await;
+    run(&proxy, &format!("pin {APP}:v1"));
+
+    let catalog =
+        ["catalog.db", "catalog.db-wal"].map(|name| proxy.data_dir().join(name).metadata().unwrap().len());
+    assert!(catalog.iter().sum::<u64>() < 2 * MIB as u64, "{catalog:?}");
+    assert_contains(&run(&proxy, &format!("rm {APP}:v1")), "released operator");
+    assert!(!holds(&proxy, &image));
 }

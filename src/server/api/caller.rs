@@ -115,7 +115,18 @@ impl Caller {
         }
     }
 
-    pub async fn submit(&self, app: &App, order: Order, trigger: TriggerType) -> Result<Execution, ApiError> {
+    pub async fn submit(
+        &self,
+        app: &App,
+        mut order: Order,
+        trigger: TriggerType,
+    ) -> Result<Execution, ApiError> {
+        order
+            .images
+            .iter_mut()
+            .chain(&mut order.blobs)
+            .try_for_each(|it| self.config.qualify(it))
+            .map_err(ApiError::bad)?;
         order.names().try_for_each(|image| self.require_preheat(&image.name))?;
         Ok(app.preheater.submit(order, trigger, self.name()).await?)
     }

@@ -114,7 +114,8 @@ pub struct ImageChoice {
 
 impl ImageChoice {
     fn read(app: &App, body: &[u8]) -> Result<(Vec<ImageRef>, Vec<Wish>), ApiError> {
-        let (choice, config) = (parse::<Self>(body)?, &app.cache.view().config);
+        let (mut choice, config) = (parse::<Self>(body)?, &app.cache.view().config);
+        choice.images.iter_mut().try_for_each(|image| config.qualify(image)).map_err(ApiError::bad)?;
         let images =
             choice.images.iter().map(|text| text.parse().map(ImageRef::or_latest).map_err(ApiError::bad));
         let images: Vec<ImageRef> = images.collect::<Result<_, _>>()?;
