@@ -28,6 +28,8 @@ impl FromStr for Severity {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let found = Self::ALL.into_iter().find(|severity| severity.to_string().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| format!("{text:.40?} is not none, negligible, low, medium, high or critical"))
+        found.ok_or_else(|| {
+            format!("{:?} is not none, negligible, low, medium, high or critical", format!("{text:.40}"))
+        })
     }
 }

@@ -79,10 +79,11 @@ fn severity(overview: &Value) -> std::result::Result<Severity, String> {
             report["severity"].as_str().unwrap_or_default(),
         );
         if status != "Success" {
-            return Err(format!("Harbor's scan has the status {status:.40?}"));
+            return Err(format!("Harbor's scan has the status {:?}", format!("{status:.40}")));
         }
-        let severity: Severity =
-            severity.parse().map_err(|_| format!("Harbor gives its severity as {severity:.40?}"))?;
+        let severity: Severity = severity
+            .parse()
+            .map_err(|_| format!("Harbor gives its severity as {:?}", format!("{severity:.40}")))?;
         worst = Ok(severity.max(worst.unwrap_or(severity)));
     }
     worst

@@ -10,7 +10,10 @@ async fn a_warmed_image_is_pulled_under_its_source_name_without_the_upstream() {
     let (upstream, mut proxy) = start_with(rules);
     let image = publish(&upstream, "latest", &[MIB, KIB, 0]);
 
-    let record = proxy.admin().preheat(&json!({"images": [APP, "docker.io/team/app:latest"]})).await;
+    let record = proxy
+        .admin()
+        .preheat(&json!({"images": ["index.docker.io/team/app", "docker.io/team/app:latest"]}))
+        .await;
 
     assert_eq!(column(&record["artifacts"], "name"), json!(["docker.io/team/app:latest"]));
     upstream.stop();

@@ -111,8 +111,9 @@ fn note(warmed: &Warmed) -> Option<String> {
              While the upstream is down, a login works only if it was accepted in the last day.",
         ),
     };
-    let stale =
-        warmed.is_stale.then_some("The upstream does not confirm it, so this is what the tag last meant.");
+    let stale = warmed
+        .is_stale
+        .then_some("The upstream is unavailable or has withdrawn it, so this is what the tag last meant.");
     Some(stale.into_iter().chain(readers).collect::<Vec<_>>().join(" ")).filter(|note| !note.is_empty())
 }
 
