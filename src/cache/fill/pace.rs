@@ -119,8 +119,8 @@ impl Pace {
     /// Long enough that the pauses between requests cost little, and shorter towards the end, so that all
     /// connections finish together.
     pub fn piece(&self, unclaimed: u64) -> u64 {
-        let longest = (4 * self.head_start()).min(LARGEST_PIECE as u64);
-        (unclaimed / (2 * self.connections() as u64)).clamp(self.head_start() / 2, longest)
+        let longest = (6 * self.head_start()).min(LARGEST_PIECE as u64);
+        (unclaimed / self.connections() as u64).clamp(self.head_start() / 2, longest)
     }
 
     /// How much longer a connection must need before another is worth starting on its bytes.
