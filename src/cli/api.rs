@@ -79,7 +79,8 @@ impl Place {
                 own_server: None,
             });
         }
-        let (place, socket) = (config.data_dir.display().to_string(), local_socket(&config.data_dir));
+        let (place, socket) =
+            (std::path::absolute(&config.data_dir)?.display().to_string(), local_socket(&config.data_dir));
         let mut own_server = None;
         if UnixStream::connect(&socket).await.is_err() {
             let server = own_server.insert(Server::open(config).await?);

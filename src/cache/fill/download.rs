@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -58,6 +59,13 @@ pub async fn run(fill: &Arc<Fill>, pull: &Pull) -> Phase {
         Ok(()) => {
             METRICS.fills_stored.inc();
             Phase::Done
+        }
+        // A relay needs a connection of its own, and could only fail after its status had gone out.
+        Err(Halt::NoRoom(NoRoom::Io(cause)))
+            if matches!(Errno::from_io_error(&cause), Some(Errno::MFILE | Errno::NFILE)) =>
+        {
+            METRICS.fills_failed.inc();
+            Phase::Failed(UpstreamError::Busy("file descriptors".into()))
         }
         Err(Halt::NoRoom(cause)) => {
             tracing::warn!(repository, %digest, "relaying a blob without storing it: {cause}");
