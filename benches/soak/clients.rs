@@ -17,6 +17,8 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Tally {
+    /// A token can be expired between its issue and its first use, which makes a real refusal.
+    pub refused: Cell<u64>,
     pub whole: Cell<u64>,
     failed: Cell<u64>,
     abandoned: Cell<u64>,
@@ -55,6 +57,10 @@ async fn check(client: &Client, path: &str, content: &Content, offset: usize, ta
         tally.failed.update(|count| count + 1);
         return tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
     };
+    if answer.status == 401 {
+        tally.refused.update(|count| count + 1);
+        return tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+    }
     let status = if offset > 0 { 206 } else { 200 };
     assert!(
         answer.status == status && answer.body == content.bytes[offset..],

@@ -105,6 +105,9 @@ async fn main() {
         "the run was too short to prove anything"
     );
 
+    println!("{} were refused.", tally.refused.get());
+    assert!(tally.refused.get() * 100 < tally.whole.get(), "expired tokens should rarely fail a request");
+
     assert_comes_to_rest(&mut world, idle_descriptors).await;
     let (heap, descriptors) = (world.proxy.heap() / MIB, world.proxy.open_descriptors());
     println!("Heap: {} MiB at the peak, {heap} MiB at the end.", peak_heap / MIB);
