@@ -61,6 +61,8 @@ async fn check(client: &Client, path: &str, content: &Content, offset: usize, ta
         tally.refused.update(|count| count + 1);
         return tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
     }
+    // With no length from the upstream, a relayed blob cannot be given in ranges, and comes whole.
+    let offset = if answer.status == 200 && answer.header("content-length").is_none() { 0 } else { offset };
     let status = if offset > 0 { 206 } else { 200 };
     assert!(
         answer.status == status && answer.body == content.bytes[offset..],
