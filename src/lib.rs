@@ -13,6 +13,7 @@ pub mod preheat;
 pub mod cache;
 
 pub mod catalog;
+pub mod rewrite;
 pub mod store;
 pub mod upstream;
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::inputs::FileName;
 use super::preheat::PreheatSection;
+use super::rewrite::{AdmissionSection, RewriteSettings};
 use super::upstream::{UpstreamSection, UpstreamSections};
 use super::values::{BaseUrl, ListenAddress, Network, Size, or_default, present};
 use super::{AccessRules, Secret};
@@ -54,6 +55,10 @@ pub struct File {
     pub runtime_classes: BTreeMap<String, Platform>,
     #[serde(deserialize_with = "or_default")]
     pub preheat: PreheatSection,
+    #[serde(deserialize_with = "or_default")]
+    pub rewrite: RewriteSettings,
+    #[serde(deserialize_with = "present")]
+    pub admission: Option<AdmissionSection>,
     #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
     #[serde(deserialize_with = "or_default")]

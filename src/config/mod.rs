@@ -14,6 +14,7 @@ mod instance;
 mod pem;
 mod policy;
 mod preheat;
+mod rewrite;
 mod secret;
 mod upstream;
 mod values;
@@ -35,6 +36,7 @@ pub use inputs::{Inputs, read_decoded, read_text};
 pub use instance::{AuthMode, InstanceSpec, LOCAL, Provider};
 pub use policy::{EventKind, InstanceRef, PolicySpec, TriggerType, WISH_LIMIT};
 pub use preheat::PreheatSettings;
+pub use rewrite::{FieldPath, ImagePath, ProxyHost, RewriteSettings, SecretName, Step, is_dns_label};
 pub use secret::{CredentialSource, Credentials, Secret};
 pub use upstream::{EndpointConfig, Forwarding, UpstreamConfig, Upstreams};
 pub use values::{BaseUrl, ListenAddress, Size};
@@ -62,6 +64,9 @@ pub struct Config {
     pub platforms: Vec<Selector>,
     pub runtime_classes: BTreeMap<String, Platform>,
     pub preheat: PreheatSettings,
+    pub rewrite: RewriteSettings,
+    /// What the webhook applies, if it is served.
+    pub admission: Option<RewriteSettings>,
     pub limits: Limits,
     pub admin_token: Option<Secret>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
@@ -154,6 +159,8 @@ impl ConfigSource {
             platforms: file.platforms,
             runtime_classes: file.runtime_classes,
             preheat: PreheatSettings::default(),
+            admission: file.admission.map(|section| section.resolve(&file.rewrite)),
+            rewrite: file.rewrite,
             limits: file.limits,
             admin_token: inputs.secret("token", &file.admin.token, &file.admin.token_file)?,
             tls: file.tls.map(|tls| pem::listener(&tls, inputs)).transpose()?,

@@ -1,0 +1,5 @@
+//! Image fields in Kubernetes YAML and JSON.
+
+mod naming;
+
+pub use naming::Naming;
