@@ -6,6 +6,7 @@
 pub mod cli;
 
 pub mod server;
+pub mod setup;
 
 pub mod access;
 pub mod preheat;

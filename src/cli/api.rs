@@ -50,6 +50,11 @@ impl Place {
         }
     }
 
+    /// For commands that are told the proxy's URL for another purpose.
+    pub fn or_server(self, url: Option<&BaseUrl>) -> Self {
+        Self { server: self.server.or(url.cloned()), ..self }
+    }
+
     /// Runs `work`, and closes what was opened for it whatever its result.
     pub async fn with<T>(self, work: impl AsyncFnOnce(&Api) -> anyhow::Result<T>) -> anyhow::Result<T> {
         let api = self.connect().await?;

@@ -8,6 +8,7 @@ mod policies;
 mod preheat;
 mod resolve;
 mod serve;
+mod setup;
 mod verify;
 
 use std::io::{ErrorKind, Write};
@@ -61,6 +62,9 @@ enum Command {
     Instance(policies::InstanceCommand),
     /// Rehash every held file, and fetch damaged ones again
     Verify(verify::Verify),
+    /// Print or write what a client needs in order to use the proxy
+    #[command(subcommand)]
+    Setup(setup::Setup),
     /// Print the configuration file's JSON Schema
     Schema,
 }
@@ -115,6 +119,7 @@ impl Command {
             Self::Policy(command) => return block_on(command.run()),
             Self::Instance(command) => return block_on(command.run()),
             Self::Verify(verify) => return block_on(verify.run()),
+            Self::Setup(setup) => block_on(setup.run())?,
             Self::Schema => print(serde_json::to_string_pretty(&config::schema())?)?,
         }
         Ok(ExitCode::SUCCESS)

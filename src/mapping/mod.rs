@@ -57,9 +57,14 @@ impl Mapping {
         by_rule.chain(&self.0.default_registry).map(|to| &to.registry)
     }
 
+    /// The registries that rules are written for.
+    pub fn sources(&self) -> impl Iterator<Item = &Registry> {
+        self.0.registry_config.iter().map(|rule| &rule.from)
+    }
+
     /// Whether some rule is written for `registry`.
     pub fn has_rule_for(&self, registry: &Registry) -> bool {
-        self.0.registry_config.iter().any(|rule| rule.from == *registry)
+        self.sources().any(|source| source == registry)
     }
 }
 

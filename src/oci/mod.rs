@@ -81,7 +81,7 @@ macro_rules! as_text {
 }
 pub(crate) use as_text;
 
-as_text!(Digest, Selector);
+as_text!(Digest, Registry, Selector);
 
 from_text!(Digest, Platform, Registry, Repository, Selector);
 

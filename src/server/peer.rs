@@ -101,6 +101,9 @@ impl Peer {
         if let Some(url) = &config.external_url {
             return url.as_str().into();
         }
+        if self.address.is_none() {
+            return format!("{}://{}", if config.tls.is_some() { "https" } else { "http" }, config.listen);
+        }
         let is_proxied = self.address.is_some_and(|address| config.is_trusted_proxy(address));
         let forwarded = request.headers.get("x-forwarded-proto").filter(|_| is_proxied);
         let is_secure = forwarded.map_or(self.is_secure, |scheme| scheme.as_bytes().starts_with(b"https"));

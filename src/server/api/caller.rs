@@ -17,6 +17,8 @@ use crate::server::peer::Peer;
 #[derive(Clone)]
 pub struct Caller {
     pub config: Arc<Config>,
+    /// How the caller reaches us.
+    pub base_url: String,
     proof: Proof,
     certified_user: Option<String>,
     address: Option<IpAddr>,
@@ -47,7 +49,14 @@ impl Caller {
         visitor.require(&view.config, permission, reach)?;
         let Visitor { proof, certified_user, address } = visitor;
         let certified_user = certified_user.map(String::from);
-        Ok(Some(Self { config: Arc::clone(&view.config), proof: proof.clone(), certified_user, address }))
+        let base_url = peer.base_url(&view.config, request);
+        Ok(Some(Self {
+            config: Arc::clone(&view.config),
+            base_url,
+            proof: proof.clone(),
+            certified_user,
+            address,
+        }))
     }
 
     fn visitor(&self) -> Visitor<'_> {

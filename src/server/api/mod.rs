@@ -8,6 +8,7 @@ mod harbor;
 mod images;
 mod instances;
 mod policies;
+mod setup;
 
 use std::sync::Arc;
 
@@ -51,6 +52,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         images::routes(),
         instances::routes(),
         policies::routes(),
+        setup::routes(),
     ];
     let (router, mut document) =
         parts.into_iter().fold(Routes::with_openapi(Document::openapi()), Routes::merge).split_for_parts();
