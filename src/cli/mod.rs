@@ -2,6 +2,7 @@
 
 mod api;
 mod choice;
+mod doctor;
 mod images;
 mod logs;
 mod policies;
@@ -65,6 +66,8 @@ enum Command {
     /// Print or write what a client needs in order to use the proxy
     #[command(subcommand)]
     Setup(setup::Setup),
+    /// Check this node's containerd, the proxy and its upstreams, and say how to fix what fails
+    Doctor(doctor::Doctor),
     /// Print the configuration file's JSON Schema
     Schema,
 }
@@ -120,6 +123,7 @@ impl Command {
             Self::Instance(command) => return block_on(command.run()),
             Self::Verify(verify) => return block_on(verify.run()),
             Self::Setup(setup) => block_on(setup.run())?,
+            Self::Doctor(doctor) => return block_on(doctor.run()),
             Self::Schema => print(serde_json::to_string_pretty(&config::schema())?)?,
         }
         Ok(ExitCode::SUCCESS)

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use api::{Changed, ImageChoice, ListedImage, ListedPin};
+pub use api::{Changed, ImageChoice, ListedImage, ListedPin, OperatorAnswer};
 pub use reload::Reloader;
 
 use crate::access::Access;

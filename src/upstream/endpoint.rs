@@ -51,7 +51,7 @@ pub struct Endpoint {
     host: Registry,
     /// Ends in `/v2/`.
     api: Destination,
-    config: EndpointConfig,
+    pub config: EndpointConfig,
     pub transport: Arc<Transport>,
     /// The last challenge, which saves later requests a round trip, and whether a public server made it.
     challenge: Mutex<Option<(Challenge, bool)>>,
@@ -304,6 +304,22 @@ impl Endpoint {
             }
         };
         Ok(header.map(|header| Authorization { header, is_fresh: true }))
+    }
+
+    /// As the operator, with these credentials and no others to fall back on.
+    pub fn login_order(
+        &self,
+        realm: &Realm,
+        is_public: bool,
+        repository: &Repository,
+        credentials: &Credentials,
+    ) -> Result<TokenOrder> {
+        self.token_order(
+            realm,
+            is_public,
+            repository,
+            Badge { credentials: Some(credentials), with_certificate: true },
+        )
     }
 
     fn token_order(

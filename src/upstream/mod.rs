@@ -10,6 +10,7 @@ mod health;
 mod helper;
 mod lists;
 mod manifest;
+mod probe;
 mod reply;
 mod route;
 mod token;
@@ -26,6 +27,7 @@ pub use endpoint::{Identity, IdentityKey};
 pub use error::{Result, UpstreamError, root_cause};
 pub use harbor::HarborArtifact;
 pub use manifest::FetchedManifest;
+pub use probe::{LoginCheck, Probe};
 pub use route::{Route, Via};
 pub use transfer::Transfer;
 

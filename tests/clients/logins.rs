@@ -1,9 +1,7 @@
 //! Local users log in to layerhaul, while everyone else goes on pulling what is open.
 
-use std::os::unix::net::UnixStream;
-
-use crate::rig::{Containerd, Origin, Publisher, assert_refusal, podman_user, trust};
-use crate::support::programs::{Daemon, Shell};
+use crate::rig::{Containerd, Dockerd, Origin, Publisher, assert_refusal, podman_user, trust};
+use crate::support::programs::Shell;
 use crate::support::{Authority, Launch, Proxy};
 
 const RIGHT: &str = "--username alice --password right-password";
@@ -100,31 +98,8 @@ async fn helm_logs_in() {
 async fn docker_logs_in() {
     let mut site = Site::start(Shell::new(), app).await;
     let containerd = Containerd::start().await;
-    let _dockerd = start_dockerd(&mut site.user, &containerd).await;
+    Dockerd::write_config(&mut site.user, &containerd);
+    let _dockerd = Dockerd::start(&site.user).await;
     site.assert_wrong_password_is_refused("docker login").await;
     site.assert_login_opens_what_is_closed("docker login", "docker pull {}/app:v1").await;
-}
-
-/// A daemon that leaves this machine's network alone, and that `docker` in `shell` talks to.
-async fn start_dockerd(shell: &mut Shell, containerd: &Containerd) -> Daemon {
-    let home = shell.home().to_owned();
-    let host = format!("unix://{}/socket", home.display());
-    let config = serde_json::json!({
-        "hosts": [host],
-        "containerd": containerd.socket(),
-        "data-root": home.join("data"),
-        "exec-root": home.join("exec"),
-        "pidfile": home.join("pid"),
-        "deprecated-key-path": home.join("key.json"),
-        "storage-driver": "vfs",
-        "bridge": "none",
-        "iptables": false,
-        "ip-forward": false,
-        "ip-masq": false,
-    });
-    shell.write("daemon.json", config.to_string());
-    shell.export("DOCKER_HOST", host);
-    // Its own mount namespace takes its mounts with it.
-    let line = "unshare --mount dockerd --config-file daemon.json";
-    Daemon::start(shell, line, || UnixStream::connect(home.join("socket")).is_ok()).await
 }

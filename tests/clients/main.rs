@@ -16,3 +16,4 @@ mod policies;
 mod preheat;
 mod private;
 mod rig;
+mod setup;

@@ -25,6 +25,7 @@ mod ranges;
 mod routing;
 mod schedules;
 mod scripted_upstream;
+mod setup;
 mod tags;
 mod transfers;
 mod upstreams;

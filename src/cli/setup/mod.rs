@@ -1,6 +1,7 @@
 //! `layerhaul setup`.
 
 mod node;
+mod operator;
 
 use clap::Subcommand;
 
@@ -19,6 +20,10 @@ pub enum Setup {
     K3s(Node),
     /// buildkitd.toml
     Buildkit(Node),
+    /// The env: entries with which an operator names images at run time
+    Operator(operator::Operator),
+    /// The Secret with which pods sign in
+    PullSecret(operator::PullSecret),
 }
 
 impl Setup {
@@ -31,6 +36,8 @@ impl Setup {
             Self::Podman(node) => node.run(Client::Podman, None).await,
             Self::K3s(node) => node.run(Client::K3s, None).await,
             Self::Buildkit(node) => node.run(Client::Buildkit, None).await,
+            Self::Operator(operator) => operator.run().await,
+            Self::PullSecret(secret) => secret.run().await,
         }
     }
 }

@@ -62,7 +62,8 @@ pub struct Node {
 
 impl Node {
     pub async fn run(self, client: Client, containerd_config: Option<PathBuf>) -> anyhow::Result<()> {
-        let location = Location::find(client, self.path.as_deref(), containerd_config.as_deref())?;
+        let locate = if self.write || self.undo { Location::find } else { Location::given };
+        let location = locate(client, self.path.as_deref(), containerd_config.as_deref())?;
         if self.undo {
             let touched =
                 if Installation::exists(&location)? { claim(&location)?.undo()? } else { Vec::new() };

@@ -28,6 +28,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use images::{Changed, ImageChoice, ListedImage, ListedPin};
+pub use setup::OperatorAnswer;
 
 use super::peer::Peer;
 use super::{App, Server};

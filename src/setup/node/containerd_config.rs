@@ -99,6 +99,9 @@ impl ContainerdConfig {
                 dropped.display()
             ));
         }
+        if plan.disk.is_none() {
+            plan.note(format!("in a config.toml of version 3, the plugin is {:?}", PLUGINS[2]));
+        }
         plan.note("containerd reads config_path when it starts: systemctl restart containerd");
         Ok(())
     }

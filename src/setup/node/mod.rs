@@ -70,19 +70,28 @@ impl Location {
         Self { client, path: path.into(), containerd_config }
     }
 
-    /// With neither path, the usual place. containerd's `config.toml` says where its hosts are.
-    pub fn find(client: Client, path: Option<&Path>, containerd_config: Option<&Path>) -> Result<Self> {
+    /// With neither path, the usual place. No file is read.
+    pub fn given(client: Client, path: Option<&Path>, containerd_config: Option<&Path>) -> Result<Self> {
         let absolute = |path: Option<&Path>| {
             path.map(|path| std::path::absolute(path).map_err(in_file(path))).transpose()
         };
-        let (usual, containerd_config) = (Self::usual(client), absolute(containerd_config)?);
-        if let Some(path) = absolute(path)? {
-            return Ok(Self { client, path, containerd_config });
-        }
-        let Some(config) = containerd_config.or(usual.containerd_config.clone()) else { return Ok(usual) };
-        let path = ContainerdConfig::load(&config)?.directories().into_iter().next();
-        let path = path.unwrap_or_else(|| config.with_file_name("certs.d"));
-        Ok(Self { client, path, containerd_config: Some(config) })
+        Ok(match (absolute(path)?, absolute(containerd_config)?) {
+            (Some(path), containerd_config) => Self { client, path, containerd_config },
+            (None, Some(config)) => {
+                Self { client, path: config.with_file_name("certs.d"), containerd_config: Some(config) }
+            }
+            (None, None) => Self::usual(client),
+        })
+    }
+
+    /// As [`Self::given`], but without `path`, containerd's `config.toml` says where its hosts are.
+    pub fn find(client: Client, path: Option<&Path>, containerd_config: Option<&Path>) -> Result<Self> {
+        let given = Self::given(client, path, containerd_config)?;
+        let config =
+            given.containerd_config.as_deref().filter(|_| path.is_none()).map(ContainerdConfig::load);
+        let configured =
+            config.transpose()?.and_then(|it| it.directories().into_iter().find(|it| it.is_absolute()));
+        Ok(Self { path: configured.unwrap_or(given.path), ..given })
     }
 
     pub fn configuration(&self, mirror: &Mirror) -> Result<Configuration> {

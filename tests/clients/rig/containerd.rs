@@ -15,6 +15,13 @@ pub struct Containerd {
 impl Containerd {
     pub async fn start() -> Self {
         let shell = Shell::new();
+        let hosts = format!("registry = {{config_path = {:?}}}", shell.home().join("hosts"));
+        Self::write_config(&shell, &hosts);
+        Self::start_in(shell).await
+    }
+
+    /// Writes a `config.toml` that keeps containerd inside the shell's home. `cri` holds more of that plugin's keys.
+    pub fn write_config(shell: &Shell, cri: &str) -> PathBuf {
         let home = shell.home().display();
         let config = format!(
             r#"
@@ -26,10 +33,13 @@ impl Containerd {
             path = "{home}/opt"
             [plugins."io.containerd.grpc.v1.cri"]
             cni = {{conf_dir = "{home}/cni", bin_dir = "{home}/cni"}}
-            registry = {{config_path = "{home}/hosts"}}
+            {cri}
             "#
         );
-        shell.write("config.toml", config);
+        shell.write("config.toml", config)
+    }
+
+    pub async fn start_in(shell: Shell) -> Self {
         let is_ready = || UnixStream::connect(shell.home().join("socket")).is_ok();
         Self { _daemon: Daemon::start(&shell, "containerd --config config.toml", is_ready).await, shell }
     }

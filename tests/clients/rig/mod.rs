@@ -2,10 +2,12 @@
 
 mod containerd;
 mod cri;
+mod dockerd;
 mod origin;
 mod podman;
 
 pub use containerd::Containerd;
+pub use dockerd::Dockerd;
 pub use origin::{APP, GREETING, Origin, Publisher};
 pub use podman::podman_user;
 

@@ -110,6 +110,12 @@ impl Origin {
         self.registry.daemon.stop();
     }
 
+    /// Whether anything but layerhaul has made a request.
+    pub fn was_asked_directly(&self) -> bool {
+        let log = self.registry.daemon.log();
+        log.lines().any(|line| line.starts_with("127.0.0.1 ") && !line.contains("\"layerhaul/"))
+    }
+
     /// Clients go round a broken mirror without a word, so their success alone proves nothing.
     #[track_caller]
     pub fn assert_only_layerhaul_came_and_took_each_blob_once(&self) {
