@@ -30,10 +30,10 @@ pub struct Doctor {
     #[arg(long, value_name = "FILE")]
     containerd_config: Option<PathBuf>,
     /// containerd's directory of hosts [default: its config_path]
-    #[arg(long, value_name = "DIR")]
+    #[arg(id = "hosts", long = "path", value_name = "DIR")]
     path: Option<PathBuf>,
     /// This machine runs no containerd
-    #[arg(long, conflicts_with_all = ["containerd_config", "path"])]
+    #[arg(long, conflicts_with_all = ["containerd_config", "hosts"])]
     no_node: bool,
     /// Print the findings as JSON
     #[arg(long)]
@@ -56,6 +56,7 @@ impl Doctor {
         let url = self.mirror.or_else(|| facts.as_ref().map(|it| it.url.clone())).or(server.parse().ok());
         let mirror =
             Mirror { facts, ..Mirror::at(url.context("the server did not say its URL; give --mirror")?) };
+        mirror.validate()?;
 
         let mut findings = Vec::new();
         if !self.no_node {

@@ -90,7 +90,7 @@ impl Mirror {
         Self { url, facts: None, only: BTreeSet::new(), ca: None, has_fallback: true }
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
+    pub fn validate(&self) -> Result<()> {
         if self.address().is_some_and(|it| it.is_unspecified()) || self.url.url().port() == Some(0) {
             return unfit(format_args!(
                 "no node can dial {}; give --mirror, or set externalUrl",
@@ -114,6 +114,7 @@ impl Mirror {
 
     /// As it starts an image's name, for `client`, which has no place for a path.
     pub fn host(&self, client: &str) -> Result<String> {
+        self.validate()?;
         if self.has_path() {
             return unfit(format_args!("{client} cannot use {}, since it has a path", self.base()));
         }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::edit::{Change, Format};
-use super::error::{Result, in_file};
+use super::error::{Result, in_file, unfit};
 use super::facts::Mirror;
 use super::node::Location;
 use super::plan::{Disk, Draft, Plan, parse, read};
@@ -89,7 +89,8 @@ impl Installation {
         wanted.retain(|path, _| !record.made_directories.contains(self.relative(path)));
         // First, so that a crash leaves nothing that cannot be undone. It holds the files' old passwords.
         replace(&self.record, &json, 0o600).map_err(in_file(&self.record))?;
-        Ok((apply(wanted)?, notes))
+        let half_done = |error| unfit(format_args!("{error}; --undo takes back what was written"));
+        Ok((apply(wanted).or_else(half_done)?, notes))
     }
 
     pub fn undo(&self) -> Result<Vec<Touched>> {

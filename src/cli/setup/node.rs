@@ -51,7 +51,7 @@ pub struct Node {
     #[arg(long, conflicts_with = "write")]
     undo: bool,
     /// The client's file, or containerd's directory of hosts [default: the usual one under /etc]
-    #[arg(long)]
+    #[arg(id = "PATH", long = "path")]
     path: Option<PathBuf>,
     /// Print the files and the notes as JSON
     #[arg(long, conflicts_with_all = ["write", "undo"])]
