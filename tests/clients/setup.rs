@@ -108,6 +108,21 @@ async fn podman_pulls_through_the_mirror_and_falls_back_unless_it_is_told_not_to
 }
 
 #[tokio::test]
+#[ignore = "needs root, podman, docker-registry, crane and busybox"]
+async fn podman_trusts_the_authority_that_was_copied() {
+    let (origin, image) = origin().await;
+    let ((proxy, ca), mut shell) = (start_with_tls(&origin.config("")), podman_user());
+    let config = shell.home().join(".config/containers/registries.conf");
+    shell.export("CONTAINERS_REGISTRIES_CONF", &config);
+    let setup = format!("setup podman --write --mirror {} --registry {} --ca", proxy.url, origin.address());
+    succeed(proxy.cli(&setup).arg(shell.write("ca.pem", ca)).arg("--path"), &config);
+
+    shell.run(&format!("podman pull {image}")).await;
+
+    assert_the_mirror_served_it(&origin, &proxy).await;
+}
+
+#[tokio::test]
 #[ignore = "needs root, dockerd, containerd, docker-registry, crane and busybox"]
 async fn dockerd_pulls_a_docker_hub_name_through_the_mirror() {
     let (origin, _) = origin().await;

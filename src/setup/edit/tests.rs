@@ -66,8 +66,9 @@ fn a_first_table_goes_below_the_comments_which_outlive_it() {
     let mut document = Document::parse(Format::Toml, comments).unwrap();
     document.lead_with(&path, json!({"a": 1})).unwrap();
     assert_eq!(document.text(), format!("{comments}\n[host.m]\na = 1\n"));
-    document.revert(&document.changes.clone()).unwrap();
-    assert_eq!(document.text().trim(), comments.trim());
+    let mut edited = Document::parse(Format::Toml, &(document.text() + "[later]\n")).unwrap();
+    edited.revert(&document.changes).unwrap();
+    assert_eq!(edited.text(), format!("{comments}\n[later]\n"));
 }
 
 #[test]

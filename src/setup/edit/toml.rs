@@ -37,11 +37,14 @@ pub fn set(text: &str, path: &[Step], value: Option<&Value>, leads: bool) -> Opt
         document.set_trailing("");
     }
     let old = put(document.as_table_mut(), path, item, leads)?;
+    let mut edited = document.to_string();
+    // The comments above a table that is gone stay where they were.
     let above = old.as_table().and_then(|table| table.decor().prefix()?.as_str());
     if let Some(above) = above.filter(|it| it.contains('#')) {
-        document.set_trailing(format!("{above}{}", document.trailing().as_str().unwrap_or_default()));
+        let place = text.find(above).filter(|&place| edited.starts_with(&text[..place]));
+        edited.insert_str(place.unwrap_or(edited.len()), above);
     }
-    Some(document.to_string())
+    Some(edited)
 }
 
 /// Returns what was there.
