@@ -23,6 +23,10 @@ impl Moment {
         Self(self.0.saturating_add(span.as_micros().try_into().unwrap_or(u64::MAX)))
     }
 
+    pub fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))

@@ -9,6 +9,8 @@ pub mod server;
 pub mod setup;
 
 pub mod access;
+pub mod bundle;
+pub mod hosted;
 pub mod preheat;
 
 pub mod cache;

@@ -53,6 +53,14 @@ impl Visitor<'_> {
         Ok(Puller { is_trusted: may(Permission::PullPrivate).is_ok(), login: self.login_for(source, target) })
     }
 
+    /// A rule for a network is not enough to push.
+    pub fn pusher(&self, target: &Target) -> Result<(), Denial> {
+        if self.user().is_none() && !matches!(self.proof, Proof::Admin) {
+            return Err(Denial::SignIn);
+        }
+        self.require(&target.config, Permission::Push, Reach::In(target.as_str()))
+    }
+
     /// The client's own login, if it was meant for the registry that the request ends up at.
     fn login_for(&self, source: &Source, target: &Target) -> Option<Credentials> {
         let Proof::Foreign(login, audience) = self.proof else { return None };

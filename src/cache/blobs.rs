@@ -80,6 +80,11 @@ impl Blob {
 
 impl Target {
     pub async fn blob(self: &Arc<Self>, digest: &Digest, reading: Reading, puller: &Puller) -> Result<Blob> {
+        if let Some(held) = self.stocked_blob(digest).await?
+            && let Some(blob) = Pull::new(self, Way::Trusted).open(&held, reading).await?
+        {
+            return Ok(blob);
+        }
         let find = |pull: Pull| async move {
             if let Some(held) = self.core.held_blob(&self.repo, digest).await? {
                 pull.confirm(|| Subject::Blob(*digest)).await?;

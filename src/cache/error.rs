@@ -11,6 +11,8 @@ pub type Result<T> = std::result::Result<T, CacheError>;
 pub enum CacheError {
     #[error(transparent)]
     Upstream(#[from] UpstreamError),
+    #[error("it has not been pushed or imported")]
+    NotStocked,
     #[error("{0} is not among this proxy's upstreams")]
     Unlisted(Registry),
     #[error("the mapping gives no legal name: {0}")]
@@ -22,7 +24,12 @@ pub enum CacheError {
 
 impl CacheError {
     pub fn is_absence(&self) -> bool {
-        matches!(self, Self::Upstream(UpstreamError::NotFound))
+        matches!(self, Self::Upstream(UpstreamError::NotFound) | Self::NotStocked)
+    }
+
+    /// Whether it is not held, and no upstream could be asked.
+    pub fn is_not_brought_in(&self) -> bool {
+        matches!(self, Self::Upstream(UpstreamError::Offline) | Self::NotStocked)
     }
 
     pub fn is_refusal(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::repo::{RepoId, Standing};
-use super::{Job, Result, Target};
+use super::{CacheError, Job, Result, Target};
 use crate::clock::Moment;
 use crate::config::Credentials;
 use crate::oci::{Digest, Reference};
@@ -26,6 +26,10 @@ pub struct Puller {
     pub is_trusted: bool,
     /// Its own login, if that may be shown to the upstream.
     pub login: Option<Credentials>,
+}
+
+impl Puller {
+    pub const OPERATOR: Self = Self { is_trusted: true, login: None };
 }
 
 #[derive(Clone)]
@@ -73,6 +77,9 @@ impl Target {
         puller: &Puller,
         work: impl Fn(Pull) -> F,
     ) -> Result<T> {
+        if !self.is_proxied {
+            return Err(CacheError::NotStocked);
+        }
         let own = || {
             let login = puller.login.clone()?;
             let standing = self.core.gate.grants.get(&(self.repo.id, login.fingerprint()));
@@ -91,7 +98,17 @@ impl Target {
         Err(UpstreamError::Refused.into())
     }
 
-    pub async fn is_readable_by(self: &Arc<Self>, puller: &Puller) -> bool {
+    /// Whether it holds something that `puller` may read.
+    pub async fn is_listed_for(self: &Arc<Self>, puller: &Puller) -> bool {
+        for shelf in self.shelves() {
+            if self.core.catalog.likely_witnesses(&shelf.key).await.is_ok_and(|held| !held.is_empty()) {
+                return true;
+            }
+        }
+        self.is_readable_by(puller).await
+    }
+
+    pub(super) async fn is_readable_by(self: &Arc<Self>, puller: &Puller) -> bool {
         self.enter(puller, |pull| async move { pull.confirm(|| Subject::Repository).await }).await.is_ok()
     }
 }

@@ -8,7 +8,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::gate::{Pull, Way};
 use super::manifests::Answer;
 use super::{Chunk, Puller, Reading, Result, Target, View};
-use crate::oci::{Digest, MANIFEST_LIMIT, Name, Registry, Tag};
+use crate::metrics::Outcome;
+use crate::oci::{Digest, MANIFEST_LIMIT, Name, Reference, Registry, Tag};
 use crate::upstream::{HarborArtifact, Identity, Route};
 
 impl View {
@@ -31,9 +32,23 @@ impl View {
 impl Target {
     /// What the upstream means by `tag` now, which a push may have changed a moment ago.
     pub async fn current(self: &Arc<Self>, tag: &Tag, puller: &Puller) -> Result<Answer> {
+        if let Some(held) = self.stocked_manifest(&Reference::Tag(tag.clone())).await? {
+            return Ok((held, Outcome::Hit));
+        }
         let answer = self.enter(puller, |pull| async move { pull.by_tag_afresh(tag).await }).await?;
         self.note_use(&answer.0);
         Ok(answer)
+    }
+
+    pub async fn referrer_digests(
+        self: &Arc<Self>,
+        subject: &Digest,
+        puller: &Puller,
+    ) -> Result<Vec<Digest>> {
+        let digest = |entry: &str| {
+            serde_json::from_str::<serde_json::Value>(entry).ok()?["digest"].as_str()?.parse().ok()
+        };
+        Ok(self.referrers(subject, puller).await?.0.iter().filter_map(|entry| digest(entry.get())).collect())
     }
 
     pub async fn harbor_artifact(self: &Arc<Self>, digest: Digest) -> Result<HarborArtifact> {

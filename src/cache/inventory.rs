@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use super::{Cache, Result};
-use crate::catalog::InventoryRows;
+use crate::catalog::{InventoryRows, parse_key};
 use crate::clock::Moment;
 use crate::oci::{Digest, MANIFEST_LIMIT, Manifest, Name, Outline, Platform, Tag, Tree};
 use crate::store::{FileSpan, Store};
@@ -16,8 +16,10 @@ use crate::task::blocking;
 
 /// A manifest that has a tag, or is in no index.
 pub struct HeldImage {
-    /// After mapping.
+    /// After mapping, unless it is in stock.
     pub name: Name,
+    /// Whether it was imported or pushed.
+    pub is_stock: bool,
     pub tag: Option<Tag>,
     /// False for what the tag used to mean.
     pub is_current: bool,
@@ -50,7 +52,7 @@ impl Cache {
         let (store, rows) = (Arc::clone(&self.core.store), self.core.catalog.inventory().await?);
         Ok(blocking(move || {
             let mut images: Vec<_> =
-                by_repository(rows).flat_map(|(name, held)| images_of(&store, &name, held)).collect();
+                by_repository(rows).flat_map(|(key, held)| images_of(&store, &key, held)).collect();
             let order = |it: &HeldImage| {
                 (it.name.clone(), it.tag.is_none(), it.tag.as_ref().map(Tag::to_string), !it.is_current)
             };
@@ -61,7 +63,7 @@ impl Cache {
     }
 }
 
-fn by_repository(rows: InventoryRows) -> impl Iterator<Item = (Name, Holdings)> {
+fn by_repository(rows: InventoryRows) -> impl Iterator<Item = ((Name, bool), Holdings)> {
     let mut all: HashMap<String, Holdings> = HashMap::new();
     for (name, digest) in rows.manifests {
         all.entry(name).or_default().manifests.extend(digest.parse::<Digest>());
@@ -72,10 +74,10 @@ fn by_repository(rows: InventoryRows) -> impl Iterator<Item = (Name, Holdings)> 
     for (name, digest, tag) in rows.tags {
         all.entry(name).or_default().tags.extend(tag.parse().ok().zip(digest.parse().ok()));
     }
-    all.into_iter().filter_map(|(name, holdings)| Some((Name::from_qualified(&name).ok()?, holdings)))
+    all.into_iter().filter_map(|(name, holdings)| Some((parse_key(&name)?, holdings)))
 }
 
-fn images_of(store: &Store, name: &Name, held: Holdings) -> Vec<HeldImage> {
+fn images_of(store: &Store, &(ref name, is_stock): &(Name, bool), held: Holdings) -> Vec<HeldImage> {
     let outline_of =
         |digest: &Digest| Some(Manifest::parse(read(store, digest)?, digest.algorithm(), None).ok()?.outline);
     let outlines: HashMap<Digest, Arc<Outline>> =
@@ -105,8 +107,17 @@ fn images_of(store: &Store, name: &Name, held: Holdings) -> Vec<HeldImage> {
             ([&[leaf.digest], &blobs[..]].concat(), is_whole)
         });
         let (leaves, is_current) = (leaves.collect(), tag.clone().is_none_or(|tag| seen_tags.insert(tag)));
-        let mut image =
-            HeldImage { name: name.clone(), tag, is_current, digest, size: 0, last_use, tree, leaves };
+        let mut image = HeldImage {
+            name: name.clone(),
+            is_stock,
+            tag,
+            is_current,
+            digest,
+            size: 0,
+            last_use,
+            tree,
+            leaves,
+        };
         let own = image.content().filter(|it| held.links.contains(it) || outlines.contains_key(it));
         image.size =
             own.collect::<HashSet<_>>().into_iter().filter_map(|it| store.find(it)).map(|it| it.size).sum();

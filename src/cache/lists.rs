@@ -41,7 +41,13 @@ impl Default for State {
 impl Target {
     /// In the order of [`Tag::order`].
     pub async fn tags(self: &Arc<Self>, is_later_page: bool, puller: &Puller) -> Result<(Tags, Outcome)> {
-        self.enter(puller, |pull| async move { pull.tags(is_later_page).await }).await
+        let stocked = self.stocked_tags().await?;
+        let proxied = self.enter(puller, |pull| async move { pull.tags(is_later_page).await }).await;
+        if stocked.is_empty() {
+            return proxied;
+        }
+        let (tags, outcome) = proxied.unwrap_or((Tags::default(), Outcome::Hit));
+        Ok((sorted([&tags[..], &stocked].concat()), outcome))
     }
 
     /// `NotFound` tells a client to look for the fallback tag.
@@ -50,6 +56,9 @@ impl Target {
         subject: &Digest,
         puller: &Puller,
     ) -> Result<(Vec<Box<RawValue>>, Outcome)> {
+        if let Some(stocked) = self.stocked_referrers(subject).await? {
+            return Ok((stocked, Outcome::Hit));
+        }
         let (answer, outcome) =
             self.enter(puller, |pull| async move { pull.referrers(subject).await }).await?;
         Ok((serde_json::from_str(&answer).map_err(|_| UpstreamError::NotFound)?, outcome))

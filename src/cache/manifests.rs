@@ -17,6 +17,9 @@ pub(super) type Fetches = Flights<(RepoId, IdentityKey, Reference), upstream::Re
 
 impl Target {
     pub async fn manifest(self: &Arc<Self>, reference: &Reference, puller: &Puller) -> Result<Answer> {
+        if let Some(held) = self.stocked_manifest(reference).await? {
+            return Ok((held, Outcome::Hit));
+        }
         let answer = match self.enter(puller, |pull| async move { pull.manifest(reference).await }).await {
             Ok(answer) => answer,
             Err(failure) => {

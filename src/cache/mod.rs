@@ -9,16 +9,20 @@ mod fill;
 mod gate;
 mod holdings;
 mod inspection;
+mod intake;
 mod inventory;
 mod links;
 mod lists;
 mod manifests;
 mod memory;
+mod misses;
 mod pinning;
 mod pins;
 mod read_ahead;
 mod removal;
 mod repo;
+mod stock;
+mod stocking;
 mod tags;
 mod traffic;
 mod tree;
@@ -37,8 +41,10 @@ pub use blobs::{Blob, Reading};
 pub use content::{Chunk, Content};
 pub use error::{CacheError, Result};
 pub use gate::Puller;
+pub use intake::{Intake, IntakeError, Received};
 pub use inventory::HeldImage;
 pub use memory::HeldManifest;
+pub use misses::Miss;
 pub use pins::{Holder, Pin};
 pub use removal::Change;
 pub use traffic::Job;
@@ -82,6 +88,8 @@ struct Core {
     read_ahead: read_ahead::Limits,
     traffic: traffic::Traffic,
     pins: pins::Pins,
+    stock: stock::Stock,
+    misses: misses::Misses,
     uses: upkeep::Uses,
     file_checks: verify::Checks,
 }
@@ -102,10 +110,13 @@ impl Cache {
             read_ahead: Default::default(),
             traffic: Default::default(),
             pins: Default::default(),
+            stock: Default::default(),
+            misses: Default::default(),
             uses: Default::default(),
             file_checks: Default::default(),
         });
-        core.load_pins().await?;
+        core.stock.set_mapping(&config.mapping);
+        tokio::try_join!(core.load_pins(), core.load_stock())?;
         core.traffic.set_bandwidth(config.preheat.bandwidth.map(|size| size.0));
         error::warn_unless_saved(core.catalog.prune_repositories().await);
         Ok(Self { view: View::new(&core, config).into(), core })
@@ -119,6 +130,7 @@ impl Cache {
     pub fn reconfigure(&self, config: Config) {
         self.core.store.set_limit(config.cache.max_size.map(|size| size.0));
         self.core.traffic.set_bandwidth(config.preheat.bandwidth.map(|size| size.0));
+        self.core.stock.set_mapping(&config.mapping);
         self.view.store(View::new(&self.core, config));
     }
 
@@ -145,6 +157,7 @@ impl Cache {
     /// Saves what only memory knows.
     pub async fn close(&self) {
         self.core.count_uses().await;
+        self.core.save_misses().await;
         let store = Arc::clone(&self.core.store);
         blocking(move || store.flush()).await;
         self.core.catalog.close().await;

@@ -16,7 +16,7 @@ use crate::task::joined;
 impl Target {
     /// Replaces each holder's earlier pin of the same image and platform. See [`Cache::make_durable`].
     pub async fn pin(self: &Arc<Self>, image: &ImageRef, warmed: &Warmed) -> Result<()> {
-        self.pin_in_place_of(None, image, warmed).await
+        if warmed.is_stock { Ok(()) } else { self.pin_in_place_of(None, image, warmed).await }
     }
 
     /// Does nothing if `old` has been released or replaced meanwhile.
@@ -177,13 +177,11 @@ impl Cache {
         target.pin_in_place_of(Some(Arc::clone(pin)), &pin.image, &warmed).await.ok()
     }
 
-    /// What is pinned, but has no file.
+    /// What is pinned or in stock, but has no file.
     pub(super) fn lost_content(&self) -> BTreeSet<Digest> {
         let pins = self.pins();
-        pins.iter()
-            .flat_map(|pin| pin.content.digests())
-            .filter(|it| self.core.store.find(it).is_none())
-            .copied()
-            .collect()
+        let kept =
+            pins.iter().flat_map(|pin| pin.content.digests()).copied().chain(self.core.store.stocked());
+        kept.filter(|it| self.core.store.find(it).is_none()).collect()
     }
 }

@@ -53,13 +53,14 @@ impl Cache {
     pub async fn remove(&self, images: &[ImageRef], only: &[Wish]) -> Result<Vec<Change>> {
         let held = self.images().await?;
         let (mut by_name, mut needs) = (HashMap::<_, Vec<_>>::new(), Needs::default());
-        for image in &held {
+        for image in held.iter().filter(|image| !image.is_stock) {
             by_name.entry(&image.name).or_default().push(image);
             needs.count(image, image.content().collect(), |count| count + 1);
         }
         let mut changes = Vec::new();
         for image in images {
             let mut change = self.unpin(image, only).await?;
+            self.remove_from_stock(image, only, &mut change).await?;
             let name = self.view().config.mapping.map(&image.name)?.0;
             let is_meant = |it: &mut &HeldImage| image.covers(it.tag.as_ref(), &it.digest);
             let meant: Vec<_> =
@@ -91,7 +92,8 @@ impl Cache {
                 meant.iter().for_each(|it| self.core.memory.forget(repo.id, it.tag.as_ref(), &[]));
                 let unneeded =
                     unlinked.into_iter().filter(|it| needs.anywhere.get(it).is_none_or(|count| *count == 0));
-                (change.was_held, change.freed_bytes) = (true, self.delete(unneeded.collect()).await);
+                change.was_held = true;
+                change.freed_bytes += self.delete(unneeded.collect()).await;
             }
             changes.push(change);
         }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::error::{Result, warn_unless_saved};
 use super::read_ahead::Recent;
-use crate::catalog::{Catalog, RepositoryRecord, Visibility};
+use crate::catalog::{Catalog, RepositoryRecord, Visibility, shelf_key};
 use crate::clock::{Latest, Moment};
 use crate::oci::{Algorithm, Digest, Name};
 
@@ -41,7 +41,7 @@ impl Standing {
 pub struct Repo {
     pub id: RepoId,
     pub name: Name,
-    /// The name as text.
+    /// The name as the catalog has it.
     pub key: String,
     /// Anonymous clients' standing.
     pub public: Standing,
@@ -79,6 +79,12 @@ impl Repo {
             name,
             key,
         }
+    }
+
+    /// Where a name's stock is. No upstream has a word on it.
+    pub fn shelf(name: Name) -> Self {
+        let key = shelf_key(&name);
+        Self::new(name, key, RepositoryRecord::default())
     }
 
     pub fn blobs_granted_at(&self) -> Option<Moment> {

@@ -83,6 +83,7 @@ impl Cache {
     async fn tidy(&self) {
         loop {
             self.core.count_uses().await;
+            self.core.save_misses().await;
             let store = Arc::clone(&self.core.store);
             let evicted = blocking(move || {
                 store.flush();

@@ -28,9 +28,20 @@ pub struct Verification {
     pub total_files: u64,
     pub total_bytes: u64,
     pub damaged: Vec<Digest>,
+    /// Those of them that were imported or pushed, and so cannot be fetched again.
+    pub lost: Vec<Digest>,
 }
 
 impl Core {
+    /// Memory and the index can both outlast a file.
+    pub(super) async fn is_on_disk(&self, entry: &Arc<Entry>) -> Result<bool> {
+        let (store, opened) = (Arc::clone(&self.store), Arc::clone(entry));
+        let is_there = store.try_open_file(entry).is_some()
+            || blocking(move || store.open_file(&opened)).await?.is_some();
+        entry.touch(Moment::now());
+        Ok(is_there && (entry.is_verified() || self.check_file(entry).await?) && !entry.is_gone())
+    }
+
     /// Hashes a file, and says whether it is sound. One that is not is gone afterwards.
     pub(super) fn check_file(&self, entry: &Arc<Entry>) -> Flight<Result<bool>> {
         let (store, entry) = (Arc::clone(&self.store), Arc::clone(entry));
@@ -58,7 +69,9 @@ impl Cache {
         let total_bytes = entries.iter().map(|entry| entry.size).sum();
         let (total_files, damaged) = (entries.len() as u64, Vec::from_iter(self.lost_content()));
         damaged.iter().for_each(|digest| drop(tokio::spawn(self.view().fetch_again(*digest))));
-        let start = Verification { total_files, total_bytes, damaged, ..Verification::default() };
+        let lost = damaged.iter().copied().filter(|it| self.core.store.is_stocked(it)).collect();
+        let start = Verification { total_files, total_bytes, damaged, lost, ..Verification::default() };
+        let store = Arc::clone(&self.core.store);
         let checks = stream::iter(entries).map(move |entry| {
             let cache = Arc::clone(&self);
             async move { (cache.is_damaged(&entry).await, entry) }
@@ -70,6 +83,7 @@ impl Cache {
                 (report.files, report.bytes) = (report.files + 1, report.bytes + entry.size);
                 report.damaged.extend(is_damaged?.then_some(entry.digest));
             }
+            report.lost = report.damaged.iter().copied().filter(|it| store.is_stocked(it)).collect();
             Ok(report.clone())
         });
         Ok(stream::iter([Ok(start)]).chain(reports))

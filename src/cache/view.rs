@@ -1,6 +1,6 @@
 //! Names, as one configuration reads them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use moka::policy::EvictionPolicy;
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::repo::Repo;
 use super::{CacheError, Core, Result};
-use crate::config::{Config, Forwarding, Permission, Principal, Reach};
+use crate::config::{Config, Forwarding, HostPattern, Permission, Principal, Reach, UpstreamConfig};
 use crate::oci::{Name, Registry};
 use crate::upstream::{Allowance, Upstream};
 
@@ -27,6 +27,7 @@ pub struct View {
 }
 
 /// Where a source name leads.
+#[derive(Clone)]
 pub struct Target {
     pub upstream: Arc<Upstream>,
     pub config: Arc<Config>,
@@ -34,6 +35,8 @@ pub struct Target {
     pub(super) repo: Arc<Repo>,
     pub(super) core: Arc<Core>,
     pub(super) view: Weak<View>,
+    /// False if it has only its stock.
+    pub(super) is_proxied: bool,
     pub(super) is_shared: bool,
     pub(super) has_secrets: bool,
 }
@@ -60,9 +63,19 @@ impl View {
 
     async fn look_up(self: &Arc<Self>, source: &Name) -> Result<Arc<Target>> {
         let (name, _) = self.config.mapping.map(source)?;
-        let upstream = self.upstream(name.registry())?;
+        let upstream = match self.upstream(name.registry()) {
+            Err(CacheError::Unlisted(_))
+                if self.config.offline || !self.core.stock.serving(source, &name).is_empty() =>
+            {
+                let mut config = UpstreamConfig::plain(HostPattern::Any, Default::default());
+                config.is_hosted = true;
+                Upstream::new(name.registry().clone(), config.into(), Arc::default(), &self.config)?.into()
+            }
+            listed => listed?,
+        };
         let target = Arc::new(Target {
             source: source.clone(),
+            is_proxied: !upstream.config.is_hosted,
             is_shared: upstream.config.shares(name.repository()),
             has_secrets: upstream.has_secrets_for(name.repository()),
             repo: self.core.repos.get(name, &self.core.catalog).await?,
@@ -87,9 +100,15 @@ impl View {
             .map_err(|error| Arc::unwrap_or_clone(error).into())
     }
 
-    /// The repositories that hold a manifest, whoever may read them.
+    /// The repositories that hold a manifest, after mapping, whoever may read them.
     pub async fn repositories(&self) -> Result<Vec<Name>> {
-        Ok(self.core.catalog.repositories().await?)
+        let mapped = |(name, is_stock): (Name, bool)| match is_stock {
+            true => self.config.mapping.map(&name).ok().map(|(target, _)| target),
+            false => Some(name),
+        };
+        let names: HashSet<_> =
+            self.core.catalog.repositories().await?.into_iter().filter_map(mapped).collect();
+        Ok(Vec::from_iter(names))
     }
 }
 
@@ -97,6 +116,11 @@ impl Target {
     /// After mapping.
     pub fn name(&self) -> &Name {
         &self.repo.name
+    }
+
+    /// Whether it takes pushes.
+    pub fn is_hosted(&self) -> bool {
+        !self.is_proxied && !self.upstream.config.is_wildcard()
     }
 
     pub fn as_str(&self) -> &str {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::gate::{Pull, Puller, Subject, Way};
 use super::memory::HeldManifest;
 use super::pins::Holder;
+use super::repo::Repo;
 use super::warming::Warming;
 use super::{CacheError, Job, Target};
 use crate::metrics::Outcome;
@@ -67,6 +68,8 @@ pub struct Warmed {
     pub readers: Readers,
     /// Whether the upstream could not say what the tag means now.
     pub is_stale: bool,
+    /// Whether it was imported or pushed, and so needs no pin.
+    pub(super) is_stock: bool,
     pub parts: Vec<Part>,
     pub(super) _indexes: Kept,
 }
@@ -87,6 +90,17 @@ impl Target {
         puller: &Puller,
         (job, progress): (&Arc<Job>, &Progress),
     ) -> Result<Warmed> {
+        let mut reference = reference.clone();
+        if let Some((shelf, root)) = self.find_manifest(self.shelves(), &reference).await? {
+            *progress.digest.lock() = Some(root.manifest.digest);
+            match self.on_shelf(shelf, progress).assemble(&root, wishes).await {
+                Ok(warmed) => return Ok(Warmed { readers: Readers::Anyone, is_stock: true, ..warmed }),
+                // The upstream may have the platforms that were not brought in.
+                Err(_) if self.is_proxied => reference = Reference::Digest(root.manifest.digest),
+                Err(error) => return Err(error),
+            }
+        }
+        let reference = &reference;
         let warm = |pull: Pull| async move {
             let (root, outcome) = pull.manifest(reference).await?;
             *progress.digest.lock() = Some(root.manifest.digest);
@@ -114,7 +128,17 @@ impl Target {
         puller: &Puller,
         (job, progress): (&Arc<Job>, &Progress),
     ) -> Result<Warmed> {
-        let content = self.core.store.keep([digest]);
+        let parts = vec![Part {
+            holder,
+            selector: Selector::All,
+            leaves: Vec::new(),
+            content: self.core.store.keep([digest]),
+        }];
+        let (readers, _indexes) = (Readers::Anyone, self.core.store.keep([]));
+        let warmed = Warmed { digest, readers, is_stale: false, is_stock: true, parts, _indexes };
+        if self.stocked_blob(&digest).await?.is_some() {
+            return Ok(warmed);
+        }
         let fetch = |pull: Pull| async move {
             Warming { pull, may_fetch: true, progress }.blob(digest, None).await.map(drop)
         };
@@ -123,9 +147,7 @@ impl Target {
             Err(error) if self.may_be_hiding(&error) => self.enter_for(job, puller, fetch).await?,
             fetched => fetched?,
         }
-        let parts = vec![Part { holder, selector: Selector::All, leaves: Vec::new(), content }];
-        let readers = self.readers(Subject::Blob(digest)).await;
-        Ok(Warmed { digest, readers, is_stale: false, parts, _indexes: self.core.store.keep([]) })
+        Ok(Warmed { readers: self.readers(Subject::Blob(digest)).await, is_stock: false, ..warmed })
     }
 
     /// Does all of `work` again with the login if any step is refused, since the first may need no upstream.
@@ -157,14 +179,24 @@ impl Target {
     /// The images that a preheat would take, each once and without attestations. No layer is fetched.
     pub async fn images_of(self: &Arc<Self>, root: &HeldManifest, wishes: &[Wish]) -> Result<Vec<Leaf>> {
         let pull = Pull { job: Some(Arc::default()), ..Pull::new(self, Way::Trusted) };
-        let (parts, _) =
-            Warming { pull, may_fetch: true, progress: &Progress::default() }.plan(root, wishes).await?;
+        let progress = &Progress::default();
+        let warming =
+            match self.find_manifest(self.shelves(), &Reference::Digest(root.manifest.digest)).await? {
+                Some((shelf, _)) => self.on_shelf(shelf, progress),
+                None => Warming { pull, may_fetch: true, progress },
+            };
+        let (parts, _) = warming.plan(root, wishes).await?;
         let (leaves, mut seen) = (parts.into_iter().flat_map(|part| part.leaves), HashSet::new());
         Ok(leaves
             .filter(|leaf| {
                 !leaf.platform.as_ref().is_some_and(Platform::is_unknown) && seen.insert(leaf.digest)
             })
             .collect())
+    }
+
+    fn on_shelf<'a>(&self, shelf: Arc<Repo>, progress: &'a Progress) -> Warming<'a> {
+        let target = Arc::new(Self { repo: shelf, ..self.clone() });
+        Warming { pull: Pull::new(&target, Way::Trusted), may_fetch: false, progress }
     }
 
     /// Succeeds only if the image is held whole already.

@@ -13,10 +13,8 @@ use super::links::Obtained;
 use super::memory::{HeldBlob, HeldManifest};
 use super::warm::{Part, Progress, Readers, Result, WarmError, Warmed, Wish};
 use super::{CacheError, Target};
-use crate::clock::Moment;
 use crate::oci::{Descriptor, Digest, MANIFEST_LIMIT, Platform, Reference, Selector, Tree};
-use crate::store::{Entry, Kept};
-use crate::task::blocking;
+use crate::store::Kept;
 use crate::upstream::UpstreamError;
 
 const PARALLEL_MANIFESTS: usize = 8;
@@ -70,7 +68,14 @@ impl Warming<'_> {
             }
         }
         self.blobs(blobs).await?;
-        Ok(Warmed { digest, readers: Readers::Permitted, is_stale: false, parts, _indexes: indexes })
+        Ok(Warmed {
+            digest,
+            readers: Readers::Permitted,
+            is_stale: false,
+            is_stock: false,
+            parts,
+            _indexes: indexes,
+        })
     }
 
     fn choose(&self, tree: &Tree, wishes: &[Wish]) -> Result<Vec<Part>> {
@@ -130,7 +135,7 @@ impl Warming<'_> {
                 }
             };
             match &held.entry {
-                Some(entry) if self.is_on_disk(entry).await? => {
+                Some(entry) if core.is_on_disk(entry).await? => {
                     self.pull.target.note_use(&held);
                     return Ok(held);
                 }
@@ -167,7 +172,7 @@ impl Warming<'_> {
         };
         for tries_left in (0..3).rev() {
             if let Some(held) = core.held_blob(repo, &digest).await?
-                && self.is_on_disk(&held.entry).await?
+                && core.is_on_disk(&held.entry).await?
             {
                 count(stated_size.unwrap_or(held.entry.size), None);
                 return Ok(held);
@@ -191,15 +196,5 @@ impl Warming<'_> {
 
     fn unless_forbidden(&self) -> Result<()> {
         if self.may_fetch { Ok(()) } else { Err(CacheError::from(UpstreamError::NotFound).into()) }
-    }
-
-    /// Memory and the index can both outlast a file.
-    async fn is_on_disk(&self, entry: &Arc<Entry>) -> super::Result<bool> {
-        let core = &self.pull.target.core;
-        let (store, opened) = (Arc::clone(&core.store), Arc::clone(entry));
-        let is_there = store.try_open_file(entry).is_some()
-            || blocking(move || store.open_file(&opened)).await?.is_some();
-        entry.touch(Moment::now());
-        Ok(is_there && (entry.is_verified() || core.check_file(entry).await?) && !entry.is_gone())
     }
 }

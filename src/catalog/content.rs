@@ -1,10 +1,10 @@
 //! A repository's manifests, links, tags and referrers.
 
-use sqlx::{query, query_as, query_scalar};
+use sqlx::{AnyExecutor, query, query_as, query_scalar};
 
 use super::{Catalog, Result, names, parsed};
 use crate::clock::Moment;
-use crate::oci::{Digest, Manifest, Name, Tag};
+use crate::oci::{Descriptor, Digest, Manifest, Name, Tag};
 
 impl Catalog {
     /// `None` unless the repository may serve this manifest.
@@ -17,16 +17,7 @@ impl Catalog {
     }
 
     pub async fn add_manifest(&self, repository: &str, manifest: &Manifest) -> Result<()> {
-        query(
-            "insert into manifests (repository, digest, media_type, origin) values ($1, $2, $3, 'proxied')
-             on conflict (repository, digest) do update set media_type = excluded.media_type",
-        )
-        .bind(repository)
-        .bind(manifest.digest.to_string())
-        .bind(manifest.media_type.as_str())
-        .execute(&self.writer)
-        .await
-        .map(drop)
+        add_manifest(&self.writer, repository, manifest).await
     }
 
     /// `None` unless the repository may serve this blob.
@@ -64,16 +55,7 @@ impl Catalog {
     }
 
     pub async fn add_link(&self, repository: &str, digest: &Digest, size: u64) -> Result<()> {
-        query(
-            "insert into links (repository, digest, size, origin) values ($1, $2, $3, 'proxied')
-             on conflict (repository, digest) do update set size = excluded.size",
-        )
-        .bind(repository)
-        .bind(digest.to_string())
-        .bind(size.cast_signed())
-        .execute(&self.writer)
-        .await
-        .map(drop)
+        add_link(&self.writer, repository, Descriptor { digest: *digest, size }, None).await
     }
 
     /// What a tag has meant and since when, the latest first.
@@ -92,17 +74,7 @@ impl Catalog {
     }
 
     pub async fn set_tag(&self, repository: &str, tag: &Tag, digest: &Digest, seen: Moment) -> Result<()> {
-        query(
-            "insert into tags (repository, tag, digest, seen_at, origin) values ($1, $2, $3, $4, 'proxied')
-             on conflict (repository, tag, digest) do update set seen_at = excluded.seen_at",
-        )
-        .bind(repository)
-        .bind(tag.as_str())
-        .bind(digest.to_string())
-        .bind(seen.micros())
-        .execute(&self.writer)
-        .await
-        .map(drop)
+        set_tag(&self.writer, repository, tag, digest, seen).await
     }
 
     pub async fn tags(&self, repository: &str) -> Result<Vec<Tag>> {
@@ -133,14 +105,14 @@ impl Catalog {
         .map(drop)
     }
 
-    /// Drops every row about content that has been evicted.
+    /// Drops every row about proxied content that has been evicted.
     pub async fn forget(&self, digests: &[Digest]) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         for digest in digests {
             for statement in [
-                "delete from links where digest = $1",
-                "delete from manifests where digest = $1",
-                "delete from tags where digest = $1",
+                "delete from links where digest = $1 and repository not like '+%'",
+                "delete from manifests where digest = $1 and repository not like '+%'",
+                "delete from tags where digest = $1 and repository not like '+%'",
                 "delete from referrer_lists where digest = $1",
             ] {
                 query(statement).bind(digest.to_string()).execute(&mut *transaction).await?;
@@ -148,4 +120,61 @@ impl Catalog {
         }
         transaction.commit().await
     }
+}
+
+pub(super) async fn add_manifest(
+    sql: impl AnyExecutor<'_>,
+    repository: &str,
+    manifest: &Manifest,
+) -> Result<()> {
+    query(
+        "insert into manifests (repository, digest, media_type) values ($1, $2, $3)
+         on conflict (repository, digest) do update set media_type = excluded.media_type",
+    )
+    .bind(repository)
+    .bind(manifest.digest.to_string())
+    .bind(manifest.media_type.as_str())
+    .execute(sql)
+    .await
+    .map(drop)
+}
+
+pub(super) async fn add_link(
+    sql: impl AnyExecutor<'_>,
+    repository: &str,
+    blob: Descriptor,
+    unclaimed_since: Option<Moment>,
+) -> Result<()> {
+    query(
+        "insert into links (repository, digest, size, unclaimed_since) values ($1, $2, $3, $4)
+         on conflict (repository, digest) do update
+             set size = excluded.size, unclaimed_since = excluded.unclaimed_since",
+    )
+    .bind(repository)
+    .bind(blob.digest.to_string())
+    .bind(blob.size.cast_signed())
+    .bind(unclaimed_since.map(Moment::micros))
+    .execute(sql)
+    .await
+    .map(drop)
+}
+
+pub(super) async fn set_tag(
+    sql: impl AnyExecutor<'_>,
+    repository: &str,
+    tag: &Tag,
+    digest: &Digest,
+    seen: Moment,
+) -> Result<()> {
+    query(
+        "insert into tags (repository, tag, digest, seen_at) values ($1, $2, $3, $4)
+         on conflict (repository, tag, digest) do update set seen_at = excluded.seen_at",
+    )
+    .bind(repository)
+    .bind(tag.as_str())
+    .bind(digest.to_string())
+    .bind(seen.micros())
+    .execute(sql)
+    .await
+    .map(drop)
 }

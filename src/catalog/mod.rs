@@ -4,8 +4,10 @@ mod content;
 mod definitions;
 mod executions;
 mod inventory;
+mod misses;
 mod pins;
 mod repositories;
+mod stock;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -17,15 +19,17 @@ use sqlx::{AnyPool, ConnectOptions, Executor};
 
 pub use executions::{ExecutionFilter, ExecutionRow};
 pub use inventory::InventoryRows;
+pub use misses::{MISS_LIMIT, MissRow};
 pub use pins::PinRow;
 pub use repositories::{RepositoryRecord, Visibility};
+pub use stock::{Delivery, Item, Removed, parse_key, shelf_key};
 
 use crate::oci::Name;
 
 pub type Result<T> = std::result::Result<T, sqlx::Error>;
 
 const REMEDY: &str = "restore it from a backup, or move catalog.db* aside to start an empty one, after which \
-                      images are fetched again";
+                      proxied images are fetched again, and imported or pushed ones are lost";
 
 /// An error, with the way out if it is damage.
 pub fn describe(error: &sqlx::Error) -> String {

@@ -2,7 +2,7 @@
 
 use sqlx::{query, query_as, query_scalar};
 
-use super::{Catalog, Result, names, parsed};
+use super::{Catalog, Result, parse_key, parsed};
 use crate::oci::{Digest, Name};
 
 /// What the upstream last let an anonymous client read.
@@ -81,9 +81,11 @@ impl Catalog {
         .map(parsed)
     }
 
-    /// The repositories that hold a manifest.
-    pub async fn repositories(&self) -> Result<Vec<Name>> {
-        query_scalar("select distinct repository from manifests").fetch_all(&self.readers).await.map(names)
+    /// The repositories that hold a manifest, and whether in stock.
+    pub async fn repositories(&self) -> Result<Vec<(Name, bool)>> {
+        let keys: Vec<String> =
+            query_scalar("select distinct repository from manifests").fetch_all(&self.readers).await?;
+        Ok(keys.iter().filter_map(|key| parse_key(key)).collect())
     }
 
     /// Drops the records of repositories that hold nothing.

@@ -14,7 +14,9 @@ use tracing_subscriber::filter::LevelFilter;
 use super::ConfigFile;
 use super::logs::{self, LogFormat};
 use crate::access::ADMIN_TOKEN_FILE;
-use crate::config::{BaseUrl, ConfigSource, Secret};
+use crate::bundle::Source;
+use crate::cache::Cache;
+use crate::config::{BaseUrl, Config, ConfigSource, Secret};
 use crate::server::{Server, local_socket};
 
 #[derive(Args)]
@@ -35,9 +37,7 @@ pub struct Place {
 pub struct Api {
     /// For people: a URL or a directory.
     pub place: String,
-    client: Client,
-    base: String,
-    token: Option<Secret>,
+    pub source: Source,
     own_server: Option<Arc<Server>>,
 }
 
@@ -55,54 +55,74 @@ impl Place {
         Self { server: self.server.or(url.cloned()), ..self }
     }
 
-    /// Runs `work`, and closes what was opened for it whatever its result.
     pub async fn with<T>(self, work: impl AsyncFnOnce(&Api) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let api = self.connect().await?;
-        let result = work(&api).await;
-        drop(api.client);
-        if let Some(server) = api.own_server {
-            server.close().await;
-        }
-        result
+        self.connect().await?.run(work).await
+    }
+
+    pub fn config(&self) -> anyhow::Result<Config> {
+        Ok(ConfigSource { data_dir: self.data_dir.clone(), ..self.config.source() }.load()?)
     }
 
     async fn connect(self) -> anyhow::Result<Api> {
         logs::start(LogFormat::Text, LevelFilter::ERROR);
         let is_local = self.config.path.is_some() || self.data_dir.is_some();
-        let config = ConfigSource { data_dir: self.data_dir, ..self.config.source() }.load()?;
+        let config = self.config()?;
         if !is_local {
             let base =
                 self.server.map_or_else(|| format!("http://{}", config.listen), |url| url.as_str().into());
             let saved =
                 || Some(std::fs::read_to_string(config.data_dir.join(ADMIN_TOKEN_FILE)).ok()?.trim().into());
             let client = Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
-            return Ok(Api {
-                place: base.clone(),
-                client,
-                base,
-                token: self.token.or_else(saved),
-                own_server: None,
-            });
+            let source = Source { client, base: base.clone(), token: self.token.or_else(saved) };
+            return Ok(Api { place: base, source, own_server: None });
         }
-        let (place, socket) =
-            (std::path::absolute(&config.data_dir)?.display().to_string(), local_socket(&config.data_dir));
-        let mut own_server = None;
-        if UnixStream::connect(&socket).await.is_err() {
-            let server = own_server.insert(Server::open(config).await?);
-            if self.config.path.is_some() {
-                server.declare().await?;
-            }
-            server.listen_locally()?;
+        if UnixStream::connect(local_socket(&config.data_dir)).await.is_ok() {
+            return Api::local(&config);
         }
-        let client = Client::builder().unix_socket(socket).tls_certs_only([]).build()?;
-        Ok(Api { place, client, base: "http://localhost".into(), token: None, own_server })
+        let api = Api::own(config).await?;
+        if let Some(server) = api.own_server.as_ref().filter(|_| self.config.path.is_some()) {
+            server.declare().await?;
+        }
+        Ok(api)
     }
 }
 
 impl Api {
+    fn local(config: &Config) -> anyhow::Result<Self> {
+        let client =
+            Client::builder().unix_socket(local_socket(&config.data_dir)).tls_certs_only([]).build()?;
+        let place = std::path::absolute(&config.data_dir)?.display().to_string();
+        Ok(Self {
+            place,
+            source: Source { client, base: "http://localhost".into(), token: None },
+            own_server: None,
+        })
+    }
+
+    /// With a server in this process.
+    pub async fn own(config: Config) -> anyhow::Result<Self> {
+        let api = Self::local(&config)?;
+        let server = Server::open(config).await?;
+        server.listen_locally()?;
+        Ok(Self { own_server: Some(server), ..api })
+    }
+
+    pub fn own_cache(&self) -> anyhow::Result<&Arc<Cache>> {
+        Ok(self.own_server.as_ref().context("the server is another process")?.cache())
+    }
+
+    /// Runs `work`, and closes what was opened for it whatever its result.
+    pub async fn run<T>(self, work: impl AsyncFnOnce(&Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let result = work(&self).await;
+        drop(self.source);
+        if let Some(server) = self.own_server {
+            server.close().await;
+        }
+        result
+    }
+
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.client.request(method, format!("{}{path}", self.base));
-        self.token.iter().fold(request, |request, token| request.bearer_auth(token.expose()))
+        self.source.request(method, path)
     }
 
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
@@ -128,6 +148,10 @@ impl Api {
     ) -> anyhow::Result<T> {
         let request =
             body.iter().fold(self.request(method, path), |request, body| request.body(body.to_string()));
+        self.read(request).await
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
         let answer = self.send(request).await?.bytes().await?;
         serde_json::from_slice(&answer)
             .with_context(|| format!("{} gave an answer that is not layerhaul's", self.place))

@@ -32,23 +32,27 @@ impl Choice {
     }
 
     pub fn read(self) -> anyhow::Result<ImageChoice> {
-        let mut images = self.images;
-        for path in &self.files {
-            let text = if path.as_os_str() == "-" {
-                read_decoded(std::io::stdin())
-            } else {
-                File::open(path).and_then(read_decoded)
-            };
-            let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-            // Names are ASCII, so a comment may be in any encoding.
-            images.extend(listed(&String::from_utf8_lossy(&text)));
-        }
-        let mut seen = HashSet::new();
-        images.retain(|image| seen.insert(image.clone()));
-        ensure!(!images.is_empty(), "the list names no image");
+        let images = read_images(self.images, &self.files)?;
         let platforms = self.platforms.iter().map(Selector::to_string).collect();
         Ok(ImageChoice { images, platforms, runtime_classes: self.runtime_classes })
     }
+}
+
+pub fn read_images(mut images: Vec<String>, files: &[PathBuf]) -> anyhow::Result<Vec<String>> {
+    for path in files {
+        let text = if path.as_os_str() == "-" {
+            read_decoded(std::io::stdin())
+        } else {
+            File::open(path).and_then(read_decoded)
+        };
+        let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+        // Names are ASCII, so a comment may be in any encoding.
+        images.extend(listed(&String::from_utf8_lossy(&text)));
+    }
+    let mut seen = HashSet::new();
+    images.retain(|image| seen.insert(image.clone()));
+    ensure!(!images.is_empty(), "the list names no image");
+    Ok(images)
 }
 
 /// Lists that were joined with `cat` have byte-order marks in their middle.

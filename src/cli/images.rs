@@ -10,13 +10,20 @@ use serde_json::json;
 
 use super::api::{Api, Place};
 use super::choice::Choice;
-use super::{print, print_table};
+use super::{count, print, print_table};
+use crate::cache::Miss;
 use crate::server::{Changed, ListedImage, ListedPin};
 
 #[derive(Args)]
 pub struct List {
     /// Only names that contain this
     filter: Option<String>,
+    /// List what clients asked for and did not get, as `export -f` reads it
+    #[arg(long)]
+    missing: bool,
+    /// List the digests of what was imported or pushed, as `export --since` reads them
+    #[arg(long, conflicts_with_all = ["missing", "filter", "json"])]
+    inventory: bool,
     /// Print JSON, with whole digests
     #[arg(long)]
     json: bool,
@@ -26,6 +33,33 @@ pub struct List {
 
 impl List {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
+        if self.inventory {
+            let read = async |api: &Api| {
+                Ok(api.send(api.request(Method::GET, "/api/inventory")).await?.text().await?)
+            };
+            print(self.place.unless_absent()?.with(read).await?.trim_end())?;
+        } else if self.missing {
+            self.list_missing().await?;
+        } else {
+            self.list_held().await?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn list_missing(self) -> anyhow::Result<()> {
+        let list = async |api: &Api| api.call(Method::GET, "/api/missing", None).await;
+        let mut misses: Vec<Miss> = self.place.unless_absent()?.with(list).await?;
+        misses.retain(|miss| self.filter.as_ref().is_none_or(|filter| miss.image.contains(filter)));
+        if self.json {
+            return Ok(print(json!(misses))?);
+        }
+        for Miss { image, platform, .. } in misses {
+            print(platform.map_or_else(|| image.clone(), |platform| format!("{image} # for {platform}")))?;
+        }
+        Ok(())
+    }
+
+    async fn list_held(self) -> anyhow::Result<()> {
         let list =
             async |api: &Api| Ok((api.call(Method::GET, "/api/images", None).await?, api.place.clone()));
         let (mut images, place): (Vec<ListedImage>, _) = self.place.unless_absent()?.with(list).await?;
@@ -37,12 +71,9 @@ impl List {
                 ["IMAGE", "DIGEST", "SIZE", "LAST USE", "HELD WHOLE", "PINS"],
                 images.iter().map(row),
             )?;
-            eprintln!(
-                "{} in {place}",
-                if images.len() == 1 { "1 image".into() } else { format!("{} images", images.len()) }
-            );
+            eprintln!("{} in {place}", count(images.len(), "image"));
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 
@@ -64,7 +95,7 @@ fn row(image: &ListedImage) -> [String; 6] {
         ByteSize(image.size).to_string(),
         format!("{age} ago"),
         whole,
-        joined(&image.pins),
+        if image.kept { "kept".into() } else { joined(&image.pins) },
     ]
 }
 

@@ -3,10 +3,14 @@
 mod api;
 mod choice;
 mod doctor;
+mod export;
 mod images;
+mod import;
 mod logs;
+mod meter;
 mod policies;
 mod preheat;
+mod push;
 mod resolve;
 mod serve;
 mod setup;
@@ -55,6 +59,12 @@ enum Command {
     Unpin(images::Release),
     /// Release pins, and free what no other pin or image needs
     Rm(images::Release),
+    /// Write images to a bundle, to carry across an air gap
+    Export(export::Export),
+    /// Take in bundles and other archives, and keep their images until they are removed
+    Import(import::Import),
+    /// Copy held images or a bundle into another registry
+    Push(push::Push),
     /// List and run preheat policies
     #[command(subcommand)]
     Policy(policies::PolicyCommand),
@@ -119,6 +129,9 @@ impl Command {
             Self::Pin(preheat) => return block_on(preheat.run(true)),
             Self::Unpin(release) => return block_on(release.run(images::Action::Unpin)),
             Self::Rm(release) => return block_on(release.run(images::Action::Remove)),
+            Self::Export(export) => block_on(export.run())?,
+            Self::Import(import) => block_on(import.run())?,
+            Self::Push(push) => block_on(push.run())?,
             Self::Policy(command) => return block_on(command.run()),
             Self::Instance(command) => return block_on(command.run()),
             Self::Verify(verify) => return block_on(verify.run()),
@@ -137,6 +150,30 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     // Unfinished downloads are not worth waiting for.
     runtime.shutdown_background();
     result
+}
+
+/// Lets `work` clean up after itself, which the signal's default action would not.
+async fn unless_interrupted<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminations, mut interrupts) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        result = work => result,
+        _ = terminations.recv() => anyhow::bail!("stopped"),
+        _ = interrupts.recv() => anyhow::bail!("interrupted"),
+    }
+}
+
+fn read_password(is_stdin_taken: bool) -> anyhow::Result<config::Secret> {
+    if is_stdin_taken {
+        let conflict = "stdin cannot hold both the list and the password; put the list in a file\n";
+        clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, conflict).exit();
+    }
+    Ok(config::read_text(std::io::stdin())?.trim_end_matches(['\r', '\n']).into())
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Unlike `println!`, it does not panic when stdout is closed.

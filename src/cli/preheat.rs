@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::api::{Api, Place};
 use super::choice::Choice;
-use super::print;
-use crate::config::{Size, read_text};
+use super::{print, read_password};
+use crate::config::Size;
 use crate::oci::Registry;
 use crate::preheat::{Artifact, Execution, Status};
 
@@ -41,15 +41,12 @@ pub struct Preheat {
 
 impl Preheat {
     pub async fn run(self, pin: bool) -> anyhow::Result<ExitCode> {
-        if self.username.is_some() && self.choice.takes_stdin() {
-            let conflict = "stdin cannot hold both the list and the password; put the list in a file\n";
-            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, conflict).exit();
-        }
+        let password =
+            self.username.as_ref().map(|_| read_password(self.choice.takes_stdin())).transpose()?;
         let mut order = json!(self.choice.read()?);
         (order["pin"], order["bandwidth"]) = (pin.into(), json!(self.bandwidth));
-        if let Some(username) = self.username {
-            let (password, registry) = (read_text(std::io::stdin())?, self.registry.map(|it| it.to_string()));
-            let password = password.trim_end_matches(['\r', '\n']);
+        if let Some((username, password)) = self.username.zip(password) {
+            let (password, registry) = (password.expose(), self.registry.map(|it| it.to_string()));
             order["credentials"] = json!({"username": username, "password": password, "registry": registry});
         }
         let verb = if pin { "pinned" } else { "warmed" };

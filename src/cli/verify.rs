@@ -27,13 +27,15 @@ pub struct Verify {
 impl Verify {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let check = async |api: &Api| Ok((follow(api).await?, api.place.clone()));
-        let (Verification { files, bytes, damaged, .. }, place) =
+        let (Verification { files, bytes, damaged, lost, .. }, place) =
             self.place.unless_absent()?.with(check).await?;
         if self.json {
-            print(serde_json::json!({"files": files, "bytes": bytes, "damaged": damaged}))?;
+            print(serde_json::json!({"files": files, "bytes": bytes, "damaged": damaged, "lost": lost}))?;
         } else {
             damaged.iter().try_for_each(|digest| {
-                print(format_args!("{digest} was damaged, and will be fetched again"))
+                let remedy =
+                    if lost.contains(digest) { "must be imported or pushed" } else { "will be fetched" };
+                print(format_args!("{digest} was damaged, and {remedy} again"))
             })?;
             print(format_args!("{place}: {files} files, {}, {} damaged", ByteSize(bytes), damaged.len()))?;
         }

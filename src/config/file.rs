@@ -121,6 +121,10 @@ pub struct Timeouts {
     #[serde(deserialize_with = "not_zero")]
     #[schemars(with = "String", transform = no_default)]
     pub upstream_stall: Duration,
+    /// How long an unfinished push is kept after its last request. Default: 6h.
+    #[serde(deserialize_with = "not_zero")]
+    #[schemars(with = "String", transform = no_default)]
+    pub upload: Duration,
     /// How long running transfers get after SIGTERM. Default: 30s.
     #[serde(deserialize_with = "duration")]
     #[schemars(with = "String", transform = no_default)]
@@ -133,6 +137,7 @@ impl Default for Timeouts {
             client_idle: MINUTE,
             upstream_answer: Duration::from_secs(15),
             upstream_stall: Duration::from_secs(20),
+            upload: Duration::from_hours(6),
             shutdown: Duration::from_secs(30),
         }
     }

@@ -38,7 +38,7 @@ pub use policy::{EventKind, InstanceRef, PolicySpec, TriggerType, WISH_LIMIT};
 pub use preheat::PreheatSettings;
 pub use rewrite::{FieldPath, ImagePath, ProxyHost, RewriteSettings, SecretName, Step, is_dns_label};
 pub use secret::{CredentialSource, Credentials, Secret};
-pub use upstream::{EndpointConfig, Forwarding, UpstreamConfig, Upstreams};
+pub use upstream::{EndpointConfig, Forwarding, HostPattern, UpstreamConfig, Upstreams};
 pub use values::{BaseUrl, ListenAddress, Size};
 
 use crate::mapping::Mapping;
@@ -140,20 +140,18 @@ impl ConfigSource {
     fn resolve(&self, file: File, inputs: &mut Inputs) -> Result<Config, ConfigError> {
         let data_dir = self.data_dir.clone().or_else(|| file.data_dir.map(|dir| inputs.locate(&dir)));
         let data_dir = data_dir.or_else(|| Some(dirs::data_local_dir()?.join("layerhaul")));
+        let upstreams =
+            Upstreams::resolve(file.upstreams, file.default_upstream.as_ref(), &file.registries, inputs)?;
         let config = Config {
             listen: self.listen.unwrap_or(file.listen.0),
             external_url: file.external_url,
             data_dir: data_dir
                 .ok_or_else(|| ConfigError::new("there is no home directory, so set dataDir"))?,
             offline: self.offline || file.offline,
-            upstreams: Upstreams::resolve(
-                file.upstreams,
-                file.default_upstream.as_ref(),
-                &file.registries,
-                inputs,
-            )?,
+
             default_upstream: file.default_upstream.unwrap_or_else(Registry::docker_hub),
-            mapping: file.registries,
+            mapping: file.registries.sparing(upstreams.hosted().cloned().collect()),
+            upstreams,
             cache: file.cache,
             timeouts: file.timeouts,
             platforms: file.platforms,

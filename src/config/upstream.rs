@@ -69,6 +69,8 @@ pub type UpstreamSections = BTreeMap<String, Spanned<Option<UpstreamSection>>>;
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "Upstream")]
 pub struct UpstreamSection {
+    /// It has no upstream, and takes no other key: its content is pushed or imported.
+    hosted: bool,
     /// Where the registry is; /v2 is appended. Default: https:// and the key.
     url: Option<BaseUrl>,
     /// A path to put before each repository, such as a Harbor project.
@@ -105,9 +107,10 @@ pub struct UpstreamSection {
     forward_credentials: Option<Forwarding>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct UpstreamConfig {
     pub key: HostPattern,
+    pub is_hosted: bool,
     pub main: EndpointConfig,
     pub mirrors: Vec<EndpointConfig>,
     pub forwarding: Forwarding,
@@ -116,6 +119,12 @@ pub struct UpstreamConfig {
 }
 
 impl UpstreamConfig {
+    /// With no settings but the way to its server.
+    pub fn plain(key: HostPattern, main: EndpointConfig) -> Self {
+        let (mirrors, share, immutable_tags) = Default::default();
+        Self { key, is_hosted: false, main, mirrors, forwarding: Forwarding::Never, share, immutable_tags }
+    }
+
     pub fn is_wildcard(&self) -> bool {
         !matches!(self.key, HostPattern::Exact(_))
     }
@@ -130,7 +139,7 @@ impl UpstreamConfig {
 }
 
 /// How to reach one server.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EndpointConfig {
     pub url: Option<BaseUrl>,
     pub repository_prefix: Option<Repository>,
@@ -149,6 +158,19 @@ enum Login {
 }
 
 impl EndpointConfig {
+    /// Where it has no login, it takes those that `docker login` has saved.
+    pub fn or_docker_logins(mut self) -> Result<Self, String> {
+        let directory = std::env::var_os("DOCKER_CONFIG").map(Into::into);
+        let file =
+            directory.or_else(|| Some(dirs::home_dir()?.join(".docker"))).map(|it| it.join("config.json"));
+        if let Some(file) = file.filter(|file| self.login.is_none() && file.exists()) {
+            let text = std::fs::File::open(&file).and_then(super::read_text).map_err(|it| it.to_string());
+            let logins = text.and_then(|text| DockerConfig::parse(&text));
+            self.login = Some(Login::Docker(logins.map_err(|fault| format!("{}: {fault}", file.display()))?));
+        }
+        Ok(self)
+    }
+
     /// The operator's credentials for `repository` on this server, whose host is `host`.
     pub fn credentials(&self, host: &Registry, repository: &Repository) -> Option<CredentialSource> {
         match self.login.as_ref()? {
@@ -227,6 +249,10 @@ impl Upstreams {
             .filter_map(|key| if let HostPattern::Exact(registry) = key { Some(registry) } else { None })
     }
 
+    pub fn hosted(&self) -> impl Iterator<Item = &Registry> {
+        self.registries().filter(|registry| self.find(registry).is_some_and(|it| it.is_hosted))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &UpstreamConfig> {
         self.0.values().map(Arc::as_ref)
     }
@@ -238,12 +264,17 @@ impl UpstreamSection {
             self.mirrors.iter().map(|mirror| mirror.value.mirror(inputs).map_err(|error| error.at(mirror)));
         let upstream = UpstreamConfig {
             key: key.clone(),
+            is_hosted: self.hosted,
             mirrors: mirrors.collect::<Result<_, _>>()?,
             main: self.endpoint(inputs)?,
             forwarding: self.forward_credentials.unwrap_or_default(),
             share: self.share.clone(),
             immutable_tags: self.immutable_tags.clone(),
         };
+        let has_settings = upstream.main != EndpointConfig::default() || self.has_policy();
+        if self.hosted && (upstream.is_wildcard() || has_settings) {
+            return Err(ConfigError::new("a hosted registry has one exact name, and takes no other key"));
+        }
         if upstream.is_wildcard() && (self.url.is_some() || !self.mirrors.is_empty()) {
             return Err(ConfigError::new(format!(
                 "{key} stands for many registries, so it takes no url or mirrors"
@@ -257,14 +288,17 @@ impl UpstreamSection {
         Ok(upstream)
     }
 
+    fn has_policy(&self) -> bool {
+        let has_globs = !self.share.is_empty() || !self.immutable_tags.is_empty();
+        has_globs || self.forward_credentials.is_some() || !self.mirrors.is_empty()
+    }
+
     fn mirror(&self, inputs: &mut Inputs) -> Result<EndpointConfig, ConfigError> {
         if self.url.is_none() {
             return Err(ConfigError::new("a mirror needs a url"));
         }
-        let has_policy =
-            !self.share.is_empty() || !self.immutable_tags.is_empty() || self.forward_credentials.is_some();
-        if has_policy || !self.mirrors.is_empty() {
-            let keys = "mirrors, share, immutableTags and forwardCredentials";
+        if self.has_policy() || self.hosted {
+            let keys = "hosted, mirrors, share, immutableTags and forwardCredentials";
             return Err(ConfigError::new(format!("{keys} belong to the upstream, not to its mirror")));
         }
         self.endpoint(inputs)

@@ -30,6 +30,8 @@ struct Rules {
     /// The first rule that matches decides.
     #[serde(alias = "registriyConfig", deserialize_with = "rule::unless_null")]
     registry_config: Vec<Rule>,
+    #[serde(skip)]
+    hosted: Vec<Registry>,
 }
 
 /// Why a name maps as it does.
@@ -41,6 +43,8 @@ pub enum Reason {
     Defaults,
     #[display("the registry is a rule's target, which the global defaults skip")]
     AlreadyMapped,
+    #[display("the registry is hosted, which the global defaults skip")]
+    Hosted,
     #[display("no rule matches")]
     NoRule,
 }
@@ -49,6 +53,11 @@ impl Mapping {
     /// Fails if a rule builds an illegal name, such as one that is too long.
     pub fn map(&self, source: &Name) -> Result<(Name, Reason), Invalid> {
         self.0.map(source)
+    }
+
+    /// With the registries that the global defaults must leave alone.
+    pub fn sparing(self, hosted: Vec<Registry>) -> Self {
+        Self(Rules { hosted, ..self.0 })
     }
 
     /// The registries that names are sent to.
@@ -80,6 +89,9 @@ impl Rules {
         }
         if self.registry_config.iter().any(|rule| rule.to.registry == *source.registry()) {
             return Ok((source.clone(), Reason::AlreadyMapped));
+        }
+        if self.hosted.contains(source.registry()) {
+            return Ok((source.clone(), Reason::Hosted));
         }
         let (namespace, last) = source.repository().split_namespace();
         let namespace = self.default_namespace.as_ref().map_or(namespace, Namespace::as_str);

@@ -12,7 +12,7 @@ use super::{Algorithm, Digest, Platform};
 
 pub const MANIFEST_LIMIT: usize = 4 << 20;
 pub const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
-const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
 /// A manifest's media type. It is always a kind of JSON, so no browser will run what carries it.
 #[derive(Clone, Debug, PartialEq, Eq)]

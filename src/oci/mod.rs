@@ -8,6 +8,7 @@ mod name;
 mod platform;
 mod range;
 mod reference;
+mod referrer;
 mod severity;
 mod tree;
 mod version;
@@ -15,11 +16,14 @@ mod version;
 pub use cosign::{PublicKey, SignatureLayer};
 pub use digest::{Algorithm, Digest, Hasher};
 pub use error::{ErrorCode, Invalid};
-pub use manifest::{Descriptor, IndexEntry, MANIFEST_LIMIT, Manifest, MediaType, OCI_INDEX, Outline};
+pub use manifest::{
+    Descriptor, IndexEntry, MANIFEST_LIMIT, Manifest, MediaType, OCI_INDEX, OCI_MANIFEST, Outline,
+};
 pub use name::{Name, Registry, Repository};
 pub use platform::Platform;
 pub use range::{ByteRange, ContentRange};
 pub use reference::{ImageRef, Reference, Tag};
+pub use referrer::Referrer;
 pub use severity::Severity;
 pub use tree::{Leaf, Selector, Tree};
 pub use version::VersionRange;

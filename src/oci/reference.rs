@@ -10,7 +10,7 @@ use super::{Digest, Invalid, Name};
 pub struct Tag(Arc<str>);
 
 impl Tag {
-    fn latest() -> Self {
+    pub fn latest() -> Self {
         Self("latest".into())
     }
 
@@ -61,6 +61,13 @@ pub struct ImageRef {
 }
 
 impl ImageRef {
+    pub fn new(name: Name, reference: &Reference) -> Self {
+        match reference {
+            Reference::Tag(tag) => Self { name, tag: Some(tag.clone()), digest: None },
+            Reference::Digest(digest) => Self { name, tag: None, digest: Some(*digest) },
+        }
+    }
+
     /// With the tag that is understood where there is neither a tag nor a digest.
     pub fn or_latest(self) -> Self {
         let latest = self.digest.is_none().then(Tag::latest);

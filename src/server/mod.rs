@@ -3,6 +3,7 @@
 mod api;
 mod body;
 mod connection;
+mod inbound;
 mod listener;
 mod peer;
 mod registry;
@@ -23,6 +24,7 @@ pub use reload::Reloader;
 use crate::access::Access;
 use crate::cache::Cache;
 use crate::config::Config;
+use crate::hosted::Hosted;
 use crate::preheat::Preheater;
 
 /// What every request can reach.
@@ -30,6 +32,7 @@ struct App {
     cache: Arc<Cache>,
     access: Access,
     preheater: Arc<Preheater>,
+    hosted: Hosted,
 }
 
 pub struct Server {
@@ -50,7 +53,9 @@ impl Server {
         let cache = Arc::new(Cache::open(config).await?);
         let access =
             Access::open(&cache.view().config.data_dir).context("cannot load this proxy's own secrets")?;
-        let app = Arc::new(App { preheater: Preheater::open(Arc::clone(&cache)).await?, cache, access });
+        let (preheater, hosted) =
+            (Preheater::open(Arc::clone(&cache)).await?, Hosted::new(Arc::clone(&cache)));
+        let app = Arc::new(App { preheater, hosted, cache, access });
         let (stopping, connections) = (CancellationToken::new(), TaskTracker::new());
         Ok(Arc::new(Self { api: api::router(Arc::clone(&app)), app, stopping, connections }))
     }
@@ -82,6 +87,7 @@ impl Server {
             () = reloader.watch(self.cache()) => {}
             () = self.cache().keep_up() => {}
             () = self.app.preheater.keep_up() => {}
+            () = self.app.hosted.keep_up() => {}
             () = stop => tracing::info!("stopping"),
         }
         self.close().await;

@@ -48,6 +48,11 @@ impl BlobFile {
         }
     }
 
+    /// See [`start_sync`].
+    pub fn start_sync(&self, range: Range<u64>) {
+        start_sync(&self.file, range);
+    }
+
     /// Blocks.
     pub fn write(&self, mut offset: u64, chunks: &[Bytes]) -> io::Result<()> {
         let mut slices: Vec<_> =
@@ -83,6 +88,15 @@ impl BlobFile {
             .await?;
         }
         Ok(hasher)
+    }
+}
+
+/// Starts to write out what has just been written, so that a later sync has little left to wait for.
+/// The advice drops no page that is still dirty.
+pub fn start_sync(file: &File, range: Range<u64>) {
+    #[cfg(target_os = "linux")]
+    if let Some(length) = std::num::NonZero::new(range.end - range.start) {
+        rustix::fs::fadvise(file, range.start, Some(length), rustix::fs::Advice::DontNeed).ok();
     }
 }
 
@@ -136,6 +150,16 @@ impl FileSpan {
         }
         bytes.truncate(self.len());
         Ok(bytes.into())
+    }
+}
+
+/// May block.
+impl io::Read for FileSpan {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = buffer.len().min(self.len());
+        let count = self.file.file.read_at(&mut buffer[..length], self.range.start)?;
+        self.range.start += count as u64;
+        Ok(count)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What is on disk, how large it is and when it was last used.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::fs::{File, Metadata};
 use std::io;
 use std::sync::Arc;
@@ -113,6 +113,8 @@ pub struct Index {
     queue: BinaryHeap<Reverse<(Moment, Digest)>>,
     /// How many holders each kept digest has. A kept entry leaves the queue when it reaches the front.
     kept: HashMap<Digest, u32>,
+    /// Imported or pushed, and so kept once.
+    pub stocked: HashSet<Digest>,
     pub held: u64,
     pub reserved: u64,
 }

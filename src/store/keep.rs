@@ -22,6 +22,31 @@ impl Store {
         self.index.lock().is_kept(digest)
     }
 
+    /// Such files are kept, and set aside if they are damaged, since they cannot be fetched again.
+    pub fn add_to_stock(&self, digests: impl IntoIterator<Item = Digest>) {
+        let mut index = self.index.lock();
+        for digest in digests {
+            if index.stocked.insert(digest) {
+                index.keep(digest);
+            }
+        }
+    }
+
+    pub fn remove_from_stock(&self, digest: &Digest) {
+        let mut index = self.index.lock();
+        if index.stocked.remove(digest) {
+            index.release(digest);
+        }
+    }
+
+    pub fn stocked(&self) -> Vec<Digest> {
+        self.index.lock().stocked.iter().copied().collect()
+    }
+
+    pub fn is_stocked(&self, digest: &Digest) -> bool {
+        self.index.lock().stocked.contains(digest)
+    }
+
     /// Removes a file unless it is kept, and says how many bytes that freed. Its readers go on.
     pub fn delete(&self, digest: &Digest) -> Option<u64> {
         let _changing = self.changing.lock();

@@ -19,7 +19,7 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
-pub use file::{BlobFile, FileSpan};
+pub use file::{BlobFile, FileSpan, start_sync};
 pub use index::Entry;
 pub use keep::Kept;
 pub use partial::Partial;
@@ -130,11 +130,22 @@ impl Store {
     fn discard(&self, entry: &Entry, why: &str) {
         let _changing = self.changing.lock();
         if !entry.is_gone() {
-            tracing::warn!(digest = %entry.digest, "a file is damaged and will be fetched again: {why}");
+            if self.is_stocked(&entry.digest) {
+                tracing::error!(digest = %entry.digest, "a file must be imported or pushed again: {why}");
+                self.set_aside(&entry.digest).ok();
+            } else {
+                tracing::warn!(digest = %entry.digest, "a file is damaged and will be fetched again: {why}");
+            }
             METRICS.damaged_files.inc();
             entry.mark_damaged();
             self.remove(entry);
         }
+    }
+
+    fn set_aside(&self, digest: &Digest) -> io::Result<()> {
+        let directory = self.root.join("damaged");
+        fs::create_dir_all(&directory)?;
+        fs::rename(self.path(digest), directory.join(digest.hex()))
     }
 
     /// Makes new files durable.
@@ -142,6 +153,11 @@ impl Store {
         let _flushing = self.flushing.lock();
         let files: Vec<_> =
             std::mem::take(&mut *self.unsynced.lock()).iter().map(|digest| self.path(digest)).collect();
+        // Each sync waits for the disk, so past a few it is quicker to sync everything once.
+        #[cfg(target_os = "linux")]
+        if files.len() > 64 {
+            return Ok(rustix::fs::syncfs(File::open(&self.root)?)?);
+        }
         let directories: HashSet<_> =
             files.iter().flat_map(|file| file.ancestors().skip(1).take(3)).collect();
         let sync = |path: &Path| absent_is_fine(File::open(path).and_then(|file| file.sync_all())).err();

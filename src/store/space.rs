@@ -13,7 +13,7 @@ const HEADROOM: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NoRoom {
-    #[error("{} do not fit under cache.maxSize beside what is in use", ByteSize(*.0))]
+    #[error("{} do not fit under cache.maxSize beside what is kept or in use", ByteSize(*.0))]
     OverLimit(u64),
     #[error("the disk has no room for {}", ByteSize(*.0))]
     DiskFull(u64),

@@ -11,6 +11,7 @@ mod helper;
 mod lists;
 mod manifest;
 mod probe;
+mod push;
 mod reply;
 mod route;
 mod token;
@@ -95,7 +96,7 @@ impl Upstream {
             main: endpoint(registry.clone(), &config.main)?,
             mirrors: mirrors.map(|(host, mirror)| endpoint(host, mirror)).collect::<Result<_>>()?,
             timeouts: settings.timeouts,
-            is_offline: settings.offline,
+            is_offline: settings.offline || config.is_hosted,
             fetched_bytes: METRICS.fetched_bytes.with_label_values(&[&label]),
             health: Health::new(label),
             allowance,

@@ -25,6 +25,9 @@ pub struct Destination {
     pub public_only: bool,
 }
 
+/// Makes a request's body, once for each time that it is sent.
+pub type Payload = Arc<dyn Fn() -> reqwest::Body + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Request {
     pub method: Method,
@@ -34,6 +37,7 @@ pub struct Request {
     pub with_certificate: bool,
     /// Holds a secret, so the request is not redirected.
     pub form: Option<String>,
+    pub payload: Option<Payload>,
     /// For blobs, which are verified whatever carries them.
     pub may_leave_tls: bool,
 }
@@ -47,6 +51,7 @@ impl Request {
             authorization: None,
             with_certificate: false,
             form: None,
+            payload: None,
             may_leave_tls: false,
         }
     }
@@ -118,6 +123,9 @@ impl Transport {
         if let Some(form) = &request.form {
             builder =
                 builder.header(header::CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.clone());
+        }
+        if let Some(payload) = &request.payload {
+            builder = builder.body(payload());
         }
         builder.send().await.map_err(|error| failed(&root_cause(error)))
     }

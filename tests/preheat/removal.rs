@@ -17,6 +17,7 @@ async fn ls_shows_what_is_held_whole_and_pinned() {
         "name": "origin.test/team/app", "tag": "v1", "digest": index.digest(), "last_use": images[0]["last_use"],
         "size": index.manifest.size() + arm.manifest.size() + arm.blob_bytes(), "whole": true,
         "platforms": ["linux/arm64"], "pins": [{"holder": "class:arm", "platform": "linux/arm64"}],
+        "kept": false,
     });
     assert_eq!((&images[0], &images[1]["whole"]), (&expected, &json!(false)));
     for part in [V1, &index.digest()[..19], "KiB", "s ago", "class:arm (linux/arm64)"] {

@@ -132,12 +132,12 @@ async fn verify_checks_everything(server_is_running: bool) {
         (code, serde_json::from_str::<Value>(&report).expect(&errors))
     };
     let bytes = image.blob_bytes() + image.manifest.size();
-    assert_eq!(verify(), (0, json!({"files": 4, "bytes": bytes, "damaged": []})));
+    assert_eq!(verify(), (0, json!({"files": 4, "bytes": bytes, "damaged": [], "lost": []})));
 
     let layer = &image.layers()[0];
     flip_a_bit(&proxy.file_of(layer));
 
-    assert_eq!(verify(), (1, json!({"files": 4, "bytes": bytes, "damaged": [layer.digest]})));
+    assert_eq!(verify(), (1, json!({"files": 4, "bytes": bytes, "damaged": [layer.digest], "lost": []})));
     if !server_is_running {
         proxy.restart();
     }

@@ -14,7 +14,6 @@ create table manifests (
     repository text not null,
     digest text not null,
     media_type text not null,
-    origin text not null,
     primary key (repository, digest)
 );
 create index manifests_by_digest on manifests (digest);
@@ -24,7 +23,6 @@ create table links (
     repository text not null,
     digest text not null,
     size bigint not null,
-    origin text not null,
     primary key (repository, digest)
 );
 create index links_by_digest on links (digest);
@@ -35,7 +33,6 @@ create table tags (
     tag text not null,
     digest text not null,
     seen_at bigint not null,
-    origin text not null,
     primary key (repository, tag, digest)
 );
 create index tags_by_digest on tags (digest);

@@ -9,11 +9,11 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{Errand, Fault, Outcome};
+use crate::cache::Puller;
 use crate::cache::Target;
 use crate::config::InstanceSpec;
 use crate::oci::{ImageRef, Leaf};
 use crate::preheat::Artifact;
-use crate::preheat::policy::OPERATOR;
 use crate::upstream::root_cause;
 
 /// Dragonfly and Kraken fetch a manifest before they answer.
@@ -127,7 +127,7 @@ impl Errand {
         artifact: &mut Artifact,
     ) -> Outcome<(Arc<Target>, Vec<Leaf>)> {
         let target = self.cache.view().target(&image.name).await.map_err(Fault::of)?;
-        let (root, _) = target.manifest(&image.reference(), &OPERATOR).await.map_err(Fault::of)?;
+        let (root, _) = target.manifest(&image.reference(), &Puller::OPERATOR).await.map_err(Fault::of)?;
         let leaves = target.images_of(&root, &self.wishes).await.map_err(Fault::of)?;
         artifact.describe(root.manifest.digest, &leaves);
         Ok((target, leaves))

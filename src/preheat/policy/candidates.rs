@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::cache::{self, Cache, CacheError, Puller, View};
+use crate::cache::{self, Cache, CacheError, View};
 use crate::config::{PolicySpec, RepositoryGlob, Test};
 use crate::oci::{Name, Registry, Tag};
 use crate::upstream::UpstreamError;
@@ -123,6 +123,3 @@ async fn catalog(view: &Arc<View>, registry: &Registry) -> cache::Result<Option<
         listed => listed.map(Some),
     }
 }
-
-/// A policy acts for the operator.
-pub const OPERATOR: Puller = Puller { is_trusted: true, login: None };

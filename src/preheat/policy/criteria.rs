@@ -5,8 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::candidates::OPERATOR;
-use crate::cache::{self, CacheError, HeldManifest, Target, WarmError, Wish};
+use crate::cache::{self, CacheError, HeldManifest, Puller, Target, WarmError, Wish};
 use crate::config::{PolicySpec, Test};
 use crate::oci::{Digest, PublicKey, Reference, Severity, SignatureLayer};
 use crate::upstream::HarborArtifact;
@@ -101,7 +100,8 @@ impl<'a> Examination<'a> {
         let Some(holder) = self.manifest(place).await? else { return Ok(None) };
         let mut found = Ok(None);
         for layer in SignatureLayer::all_in(&holder.manifest.bytes).into_iter().take(SIGNATURE_LIMIT) {
-            match absent_is_fine(self.target.small_blob(&layer.digest, &OPERATOR).await).map(Option::flatten)
+            match absent_is_fine(self.target.small_blob(&layer.digest, &Puller::OPERATOR).await)
+                .map(Option::flatten)
             {
                 Ok(Some(content)) if keys.iter().any(|key| layer.signs(&content, &self.digest(), key)) => {
                     return Ok(Some(true));
@@ -113,14 +113,10 @@ impl<'a> Examination<'a> {
     }
 
     async fn referrers(&self) -> cache::Result<Vec<Reference>> {
-        if let Some((entries, _)) = absent_is_fine(self.target.referrers(&self.digest(), &OPERATOR).await)? {
-            let digest =
-                |entry: &str| serde_json::from_str::<Value>(entry).ok()?["digest"].as_str()?.parse().ok();
-            return Ok(entries
-                .iter()
-                .filter_map(|entry| digest(entry.get()))
-                .map(Reference::Digest)
-                .collect());
+        if let Some(digests) =
+            absent_is_fine(self.target.referrer_digests(&self.digest(), &Puller::OPERATOR).await)?
+        {
+            return Ok(digests.into_iter().map(Reference::Digest).collect());
         }
         let Some(fallback) = self.attachment("") else { return Ok(Vec::new()) };
         let index = self.manifest(&fallback).await?;
@@ -129,7 +125,7 @@ impl<'a> Examination<'a> {
     }
 
     fn attachment(&self, suffix: &str) -> Option<Reference> {
-        format!("{}-{:.64}{suffix}", self.digest().algorithm().name(), self.digest().hex()).parse().ok()
+        crate::oci::Tag::attached_to(&self.digest(), suffix).map(Reference::Tag)
     }
 
     /// A label may be on the image as a whole, or on each of the platforms that are wanted.
@@ -157,9 +153,9 @@ impl<'a> Examination<'a> {
 
     /// One image's annotations, and its config's labels.
     async fn labels_of(&self, image: Digest) -> cache::Result<[Value; 2]> {
-        let (held, _) = self.target.manifest(&Reference::Digest(image), &OPERATOR).await?;
+        let (held, _) = self.target.manifest(&Reference::Digest(image), &Puller::OPERATOR).await?;
         let config = match held.manifest.outline.config {
-            Some(config) => self.target.small_blob(&config.digest, &OPERATOR).await?,
+            Some(config) => self.target.small_blob(&config.digest, &Puller::OPERATOR).await?,
             None => None,
         };
         let parse = |json: &[u8]| serde_json::from_slice::<Value>(json).unwrap_or_default();
@@ -187,8 +183,8 @@ impl<'a> Examination<'a> {
 
     async fn manifest(&self, reference: &Reference) -> cache::Result<Option<Arc<HeldManifest>>> {
         let answer = match reference {
-            Reference::Tag(tag) => self.target.current(tag, &OPERATOR).await,
-            Reference::Digest(_) => self.target.manifest(reference, &OPERATOR).await,
+            Reference::Tag(tag) => self.target.current(tag, &Puller::OPERATOR).await,
+            Reference::Digest(_) => self.target.manifest(reference, &Puller::OPERATOR).await,
         };
         Ok(absent_is_fine(answer)?.map(|(held, _)| held))
     }

@@ -6,9 +6,9 @@ use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::candidates::{OPERATOR, newest, repositories, repository_fault, sift, tag_fault};
+use super::candidates::{newest, repositories, repository_fault, sift, tag_fault};
 use super::criteria::{Examination, Rejection};
-use crate::cache::{self, Cache, CacheError, Wish};
+use crate::cache::{self, Cache, CacheError, Puller, Wish};
 use crate::config::PolicySpec;
 use crate::metrics::Outcome;
 use crate::oci::{Digest, ImageRef, Name, Registry, Tag};
@@ -183,7 +183,7 @@ async fn filter_names(
 
 /// A repository that does not exist has none.
 async fn tags_of(cache: &Cache, name: &Name) -> cache::Result<(std::sync::Arc<[Tag]>, Outcome)> {
-    match cache.view().target(name).await?.tags(false, &OPERATOR).await {
+    match cache.view().target(name).await?.tags(false, &Puller::OPERATOR).await {
         Err(CacheError::Upstream(UpstreamError::NotFound)) => Ok(([].into(), Outcome::Miss)),
         listed => listed,
     }
@@ -199,7 +199,7 @@ struct Verdict {
 async fn examine(cache: &Cache, policy: &PolicySpec, wishes: &[Wish], name: &Name, tag: &Tag) -> Verdict {
     let open = async {
         let target = cache.view().target(name).await?;
-        let (root, outcome) = target.current(tag, &OPERATOR).await?;
+        let (root, outcome) = target.current(tag, &Puller::OPERATOR).await?;
         Ok::<_, Rejection>((Examination::new(target, root, wishes), outcome))
     };
     match open.await {

@@ -8,7 +8,6 @@ mod triggers;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-pub(super) use candidates::OPERATOR;
 pub use evaluation::{Candidate, Evaluation};
 pub use triggers::Event;
 

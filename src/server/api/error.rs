@@ -65,6 +65,7 @@ impl From<CacheError> for ApiError {
     fn from(error: CacheError) -> Self {
         match error {
             CacheError::Unlisted(_) | CacheError::Unmappable(_) => Self::bad(error),
+            CacheError::NotStocked => Self::new(StatusCode::NOT_FOUND, error),
             CacheError::Upstream(_) => Self::new(StatusCode::BAD_GATEWAY, error),
             CacheError::Storage(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
         }

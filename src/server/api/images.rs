@@ -29,7 +29,7 @@ pub fn routes() -> Routes {
 
 #[derive(Deserialize, Serialize, ToSchema)]
 pub struct ListedImage {
-    /// After mapping.
+    /// After mapping, or as it was imported.
     pub name: String,
     /// None for an image that was pulled by digest, or whose tag has moved on.
     pub tag: Option<String>,
@@ -44,6 +44,8 @@ pub struct ListedImage {
     /// Those that are held whole.
     pub platforms: Vec<String>,
     pub pins: Vec<ListedPin>,
+    /// Whether it was imported or pushed, and so stays until it is removed.
+    pub kept: bool,
 }
 
 #[derive(Deserialize, Serialize, ToSchema, derive_more::Display)]
@@ -90,14 +92,30 @@ async fn list_images(State(app): State<Arc<App>>) -> Result<Json<Vec<ListedImage
                 .filter(|it| seen.insert(*it))
                 .map(ToString::to_string)
                 .collect(),
-            pins: keys.iter().flat_map(|key| pins.remove(key)).flatten().collect(),
+            pins: keys
+                .iter()
+                .filter(|_| !image.is_stock)
+                .flat_map(|key| pins.remove(key))
+                .flatten()
+                .collect(),
+            kept: image.is_stock,
         }
     };
     let mut listed: Vec<_> = app.cache.images().await?.into_iter().map(describe).collect();
     listed.extend(pins.into_iter().map(|((name, digest, tag), pins)| {
         let (name, tag, file) = (name.to_string(), tag.map(|tag| tag.to_string()), app.cache.file(&digest));
         let (size, last_use) = file.as_ref().map(|file| (file.size, file.last_use())).unwrap_or_default();
-        ListedImage { name, tag, digest, size, last_use, whole: file.is_some(), platforms: Vec::new(), pins }
+        ListedImage {
+            name,
+            tag,
+            digest,
+            size,
+            last_use,
+            whole: file.is_some(),
+            platforms: Vec::new(),
+            pins,
+            kept: false,
+        }
     }));
     Ok(Json(listed))
 }
@@ -113,8 +131,8 @@ pub struct ImageChoice {
 }
 
 impl ImageChoice {
-    fn read(app: &App, body: &[u8]) -> Result<(Vec<ImageRef>, Vec<Wish>), ApiError> {
-        let (mut choice, config) = (parse::<Self>(body)?, &app.cache.view().config);
+    pub(super) fn resolve(self, app: &App) -> Result<(Vec<ImageRef>, Vec<Wish>), ApiError> {
+        let (mut choice, config) = (self, &app.cache.view().config);
         choice.images.iter_mut().try_for_each(|image| config.qualify(image)).map_err(ApiError::bad)?;
         let images =
             choice.images.iter().map(|text| text.parse().map(ImageRef::or_latest).map_err(ApiError::bad));
@@ -166,7 +184,7 @@ impl Changed {
 #[utoipa::path(post, path = "/api/unpin", request_body = ImageChoice,
     responses((status = 200, body = [Changed]), (status = "default", body = ApiError)))]
 async fn unpin(State(app): State<Arc<App>>, body: Bytes) -> Result<Json<Vec<Changed>>, ApiError> {
-    let ((images, only), mut changes) = (ImageChoice::read(&app, &body)?, Vec::new());
+    let ((images, only), mut changes) = (parse::<ImageChoice>(&body)?.resolve(&app)?, Vec::new());
     for image in &images {
         changes.push(Changed::new(image, app.cache.unpin(image, &only).await?));
     }
@@ -177,7 +195,7 @@ async fn unpin(State(app): State<Arc<App>>, body: Bytes) -> Result<Json<Vec<Chan
 #[utoipa::path(post, path = "/api/remove", request_body = ImageChoice,
     responses((status = 200, body = [Changed]), (status = "default", body = ApiError)))]
 async fn remove(State(app): State<Arc<App>>, body: Bytes) -> Result<Json<Vec<Changed>>, ApiError> {
-    let (images, only) = ImageChoice::read(&app, &body)?;
+    let (images, only) = parse::<ImageChoice>(&body)?.resolve(&app)?;
     let changes = app.cache.remove(&images, &only).await?;
     Ok(Json(images.iter().zip(changes).map(|(image, change)| Changed::new(image, change)).collect()))
 }

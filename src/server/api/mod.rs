@@ -1,5 +1,6 @@
 //! Everything outside `/v2`: health, metrics and the management API.
 
+mod bundles;
 mod caller;
 mod error;
 mod events;
@@ -18,11 +19,9 @@ use axum::routing::get;
 use axum::{Json, Router};
 use futures_util::{StreamExt, TryStreamExt};
 use http::{Request, StatusCode, header};
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
-use tokio::time::timeout;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
@@ -30,6 +29,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use images::{Changed, ImageChoice, ListedImage, ListedPin};
 pub use setup::OperatorAnswer;
 
+use super::inbound::{chunks, collect};
 use super::peer::Peer;
 use super::{App, Server};
 use crate::cache::{CacheError, Chunk, Content};
@@ -47,6 +47,7 @@ struct Document;
 
 pub(super) fn router(app: Arc<App>) -> Router {
     let parts = [
+        bundles::routes(),
         executions::routes(),
         events::routes(),
         harbor::routes(),
@@ -98,14 +99,16 @@ async fn admit(
     let Some(caller) = Caller::admit(app, peer, &head).await? else {
         return Ok(Request::from_parts(head, axum::body::Body::empty()));
     };
-    let body = timeout(caller.config.timeouts.client_idle, Limited::new(body, BODY_LIMIT).collect()).await;
-    let body =
-        body.map_err(|_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"))?;
-    let body = body.map_err(|_| {
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is cut, or over the limit of 8 MiB")
-    })?;
+    let patience = caller.config.timeouts.client_idle;
+    let body = match head.uri.path() {
+        bundles::IMPORT => axum::body::Body::from_stream(chunks(body, patience)),
+        _ => collect(body, BODY_LIMIT, patience)
+            .await
+            .map_err(|fault| ApiError::new(fault.status(), fault))?
+            .into(),
+    };
     head.extensions.insert(caller);
-    Ok(Request::from_parts(head, body.to_bytes().into()))
+    Ok(Request::from_parts(head, body))
 }
 
 /// Whatever the content type, since callers send several.

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::json_response;
 use crate::access::{Denial, Overloaded};
-use crate::cache::{CacheError, Content};
+use crate::cache::{CacheError, Content, IntakeError};
+use crate::hosted::PushError;
 use crate::oci::{ErrorCode, Invalid};
 use crate::upstream::UpstreamError;
 
@@ -19,7 +20,7 @@ const PRIVATE: &str = "the upstream does not let anonymous clients read this rep
 #[derive(Debug)]
 pub struct RegistryError {
     pub status: StatusCode,
-    code: ErrorCode,
+    pub code: ErrorCode,
     pub message: String,
     retry_after: Option<Duration>,
 }
@@ -38,7 +39,9 @@ impl RegistryError {
         let (status, code) = match &error {
             CacheError::Upstream(Refused) => return Self::unauthorized(PRIVATE),
             CacheError::Upstream(Limited { retry_after, .. }) => return Self::limited(&error, *retry_after),
-            CacheError::Upstream(NotFound | Offline) => (StatusCode::NOT_FOUND, code_if_absent),
+            CacheError::Upstream(NotFound | Offline) | CacheError::NotStocked => {
+                (StatusCode::NOT_FOUND, code_if_absent)
+            }
             CacheError::Upstream(UpstreamError::Invalid(_)) => {
                 (StatusCode::BAD_GATEWAY, ErrorCode::Unavailable)
             }
@@ -69,6 +72,27 @@ impl RegistryError {
 impl From<Invalid> for RegistryError {
     fn from(invalid: Invalid) -> Self {
         Self::new(StatusCode::BAD_REQUEST, ErrorCode::NameInvalid, invalid)
+    }
+}
+
+impl From<PushError> for RegistryError {
+    fn from(error: PushError) -> Self {
+        let (status, code) = match error {
+            PushError::Cache(error) => return Self::from_cache(error, ErrorCode::BlobUnknown),
+            PushError::TooManyUploads => return Self::limited(error, None),
+            PushError::NoUpload => (StatusCode::NOT_FOUND, ErrorCode::BlobUploadUnknown),
+            PushError::OutOfOrder(_) => (StatusCode::RANGE_NOT_SATISFIABLE, ErrorCode::BlobUploadInvalid),
+            PushError::Cut => (StatusCode::BAD_REQUEST, ErrorCode::BlobUploadInvalid),
+            PushError::BadManifest(_) => (StatusCode::BAD_REQUEST, ErrorCode::ManifestInvalid),
+            PushError::Incomplete(_) => (StatusCode::BAD_REQUEST, ErrorCode::ManifestBlobUnknown),
+            PushError::Intake(IntakeError::Mismatch { .. }) => {
+                (StatusCode::BAD_REQUEST, ErrorCode::DigestInvalid)
+            }
+            PushError::Intake(IntakeError::NoRoom(_)) => {
+                (StatusCode::INSUFFICIENT_STORAGE, ErrorCode::Denied)
+            }
+        };
+        Self::new(status, code, error)
     }
 }
 

@@ -150,7 +150,7 @@ impl Exchange<'_> {
         let source = Source { name, is_from_ns: false };
         match self.visitor().puller(&source, &target) {
             Ok(puller) if *target.name() == source.name => {
-                target.is_readable_by(&Puller { login: None, ..puller }).await
+                target.is_listed_for(&Puller { login: None, ..puller }).await
             }
             _ => false,
         }

@@ -1,7 +1,6 @@
 //! The ping, our challenge, and the token endpoint that it leads to.
 
 use http::{HeaderValue, Method, StatusCode, header};
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use serde_json::json;
 
@@ -11,6 +10,7 @@ use super::{Answer, Exchange, json_response};
 use crate::access::{Proof, Source, TOKEN_LIFETIME, forwards_any_login};
 use crate::config::Credentials;
 use crate::oci::ErrorCode;
+use crate::server::inbound::collect;
 
 const FORM_LIMIT: usize = 32 << 10;
 
@@ -18,7 +18,9 @@ impl Exchange<'_> {
     /// Docker and Podman learn challenges here alone, so this asks whenever any request could need a login.
     pub(super) fn ping(&self) -> Answer {
         let config = &self.view.config;
-        let could_need_login = config.users.is_some() || forwards_any_login(config);
+        let could_need_login = config.users.is_some()
+            || forwards_any_login(config)
+            || config.upstreams.hosted().next().is_some();
         if could_need_login && !self.is_acceptable(self.visitor().proof) {
             return Err(RegistryError::unauthorized("get a token, which anonymous clients can too"));
         }
@@ -39,8 +41,9 @@ impl Exchange<'_> {
         if let Some(source) = source.filter(|source| source.is_from_ns) {
             realm = format!("{realm}?for={}", self.app.access.seal_registry(source.name.registry())?);
         }
+        let actions = if self.is_read() { "pull" } else { "pull,push" };
         let scope = source
-            .map(|it| format!(r#",scope="repository:{}:pull""#, it.name.repository()))
+            .map(|it| format!(r#",scope="repository:{}:{actions}""#, it.name.repository()))
             .unwrap_or_default();
         // With one of these, containerd gets one new token instead of repeating the old.
         let error = match self.visitor().proof {
@@ -84,16 +87,8 @@ impl Exchange<'_> {
     /// OAuth2, as containerd sends it. Also says whether the form has a scope.
     async fn examine_form(&self, body: Incoming) -> Result<(Proof, bool), RegistryError> {
         let bad = |message| RegistryError::new(StatusCode::BAD_REQUEST, ErrorCode::Unsupported, message);
-        let form = tokio::time::timeout(
-            self.view.config.timeouts.client_idle,
-            Limited::new(body, FORM_LIMIT).collect(),
-        );
-        let form = form
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .ok_or_else(|| bad("expected a form of 32 KiB at most"))?
-            .to_bytes();
+        let form = collect(body, FORM_LIMIT, self.view.config.timeouts.client_idle).await;
+        let form = form.map_err(|_| bad("expected a form of 32 KiB at most"))?;
         let field = |name: &str| {
             form_urlencoded::parse(&form).find(|(key, it)| key == name && !it.is_empty()).map(|it| it.1)
         };

@@ -5,6 +5,7 @@ mod error;
 mod lists;
 mod login;
 mod naming;
+mod push;
 mod route;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use crate::oci::ErrorCode;
 use error::RegistryError;
 pub(super) use naming::LastName;
 use naming::Named;
+use push::Write;
 use route::{Item, Route};
 
 const API_VERSION: HeaderName = HeaderName::from_static("docker-distribution-api-version");
@@ -57,14 +59,16 @@ pub(super) async fn respond(app: &App, peer: &Peer, request: Request<Incoming>) 
 
 impl Exchange<'_> {
     async fn answer(&self, body: Incoming) -> Answer {
-        let is_read = matches!(self.request.method, Method::GET | Method::HEAD);
         match Route::parse(self.request.uri.path()) {
             Ok(Route::Token) => Box::pin(self.token(body)).await,
-            _ if !is_read => Err(RegistryError::new(
-                StatusCode::METHOD_NOT_ALLOWED,
-                ErrorCode::Unsupported,
-                "this proxy only serves pulls",
-            )),
+            Ok(Route::Upload(name, id)) => Box::pin(self.write(name, Write::Upload(id), body)).await,
+            Ok(Route::Repository(name, item)) if !self.is_read() => {
+                Box::pin(self.write(name, Write::Item(item), body)).await
+            }
+            Err(error) if !self.is_read() && error.code == ErrorCode::ManifestUnknown => {
+                Err(RegistryError::new(StatusCode::BAD_REQUEST, ErrorCode::ManifestInvalid, error.message))
+            }
+            Ok(_) if !self.is_read() => Err(push::unsupported("this route takes only GET and HEAD")),
             Ok(Route::Ping) => self.ping(),
             Ok(Route::Catalog) => Box::pin(self.catalog()).await,
             Ok(Route::Repository(name, item)) => {
@@ -92,7 +96,25 @@ impl Exchange<'_> {
             Item::Referrers(subject) => Box::pin(self.referrers(target, subject, &puller)).await,
             Item::Tags => Box::pin(self.tags(name, target, self.tag_page()?, &puller)).await,
         };
-        answer.map_err(failed)
+        match answer {
+            Err(error) if error.is_absence() || error.is_not_brought_in() => {
+                let what = match item {
+                    Item::Manifest(reference) => Box::pin(target.missed_manifest(reference)).await,
+                    Item::Blob(digest) => Box::pin(target.missed_blob(digest)).await,
+                    Item::Referrers(_) | Item::Tags => named.source.name.to_string(),
+                };
+                Err(RegistryError::new(
+                    StatusCode::NOT_FOUND,
+                    item.code_if_absent(),
+                    format!("{what}: {error}"),
+                ))
+            }
+            answer => answer.map_err(failed),
+        }
+    }
+
+    fn is_read(&self) -> bool {
+        matches!(self.request.method, Method::GET | Method::HEAD)
     }
 
     /// Counts and logs a pull's answer, and adds the headers that all of them share.

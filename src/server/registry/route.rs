@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 use super::error::RegistryError;
 use crate::access::Source;
 use crate::config::Config;
+use crate::hosted::UploadId;
 use crate::metrics::Kind;
 use crate::oci::{Digest, ErrorCode, Invalid, Name, Reference, Registry};
 use crate::server::peer::host;
@@ -20,6 +21,8 @@ pub enum Route<'a> {
     Catalog,
     /// With the name as the client wrote it.
     Repository(&'a str, Item),
+    /// Without an id, where uploads begin.
+    Upload(&'a str, Option<UploadId>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -63,6 +66,13 @@ impl<'a> Route<'a> {
         let (Some(last), Some(kind), Some(name)) = (parts.next(), parts.next(), parts.next()) else {
             return Err(unknown());
         };
+        match (name.strip_suffix("/blobs"), kind, last) {
+            (_, "blobs", "uploads") => return Ok(Self::Upload(name, None)),
+            (Some(name), "uploads", id) => {
+                return Ok(Self::Upload(name, (!id.is_empty()).then(|| UploadId(id.into()))));
+            }
+            _ => {}
+        }
         let last = percent_decode_str(last).decode_utf8_lossy();
         let bad_digest =
             |invalid| RegistryError::new(StatusCode::BAD_REQUEST, ErrorCode::DigestInvalid, invalid);
@@ -83,9 +93,12 @@ impl<'a> Route<'a> {
 }
 
 pub fn parameter<'a>(request: &'a Parts, name: &str) -> Option<Cow<'a, str>> {
-    form_urlencoded::parse(request.uri.query()?.as_bytes())
-        .find(|(key, _)| key == name)
-        .map(|(_, value)| value)
+    parameters(request, name).next()
+}
+
+pub fn parameters<'a>(request: &'a Parts, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
+    let all = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+    all.filter(move |(key, _)| key == name).map(|(_, value)| value)
 }
 
 /// The registry is `ns`, or else a host at the start of the path, or else the default.

@@ -7,10 +7,10 @@ use crate::config::Config;
 use crate::oci::Registry;
 use crate::upstream::{LoginCheck, Probe, Upstream, UpstreamError};
 
-/// With no token from before, so that a revoked login shows. Wildcards name nothing to dial.
+/// With no token from before, so that a revoked login shows. Wildcards and hosted registries name nothing to dial.
 pub async fn check_upstreams(config: &Config) -> Vec<Finding> {
     let listed = config.upstreams.registries().filter_map(|it| Some((it, config.upstreams.find(it)?)));
-    let checks = listed.map(async |(registry, settings)| {
+    let checks = listed.filter(|(_, settings)| !settings.is_hosted).map(async |(registry, settings)| {
         match Upstream::new(registry.clone(), settings.clone(), Default::default(), config) {
             Ok(upstream) => upstream.probe().await.into_iter().map(|it| judge(registry, it)).collect(),
             Err(error) => vec![Finding::failure(format!("upstream {registry}"), error, "correct its url")],

@@ -1,0 +1,57 @@
+//! The blobs that the other side of the gap has: a digest on each line.
+
+use std::collections::BTreeSet;
+use std::io::{self, Cursor, Read};
+use std::path::Path;
+
+use super::archive::{self, Member};
+use super::layout::{INVENTORY, claim_of};
+use crate::config::read_text;
+use crate::oci::Digest;
+
+const SIZE_LIMIT: u64 = 256 << 20;
+
+#[derive(Default)]
+pub struct Inventory(pub BTreeSet<Digest>);
+
+impl Inventory {
+    /// Adds what is in an inventory, or in any archive that could be imported.
+    pub fn add(&mut self, path: &Path) -> io::Result<()> {
+        let own = Some(path.join(INVENTORY)).filter(|own| own.is_file());
+        let (mut source, mut start) =
+            (archive::decompressed(archive::open(own.as_deref().unwrap_or(path))?)?, Vec::new());
+        source.by_ref().take(512).read_to_end(&mut start)?;
+        let is_tar = start.get(257..262) == Some(b"ustar");
+        let source = Cursor::new(start).chain(source);
+        if !is_tar {
+            return self.add_text(source);
+        }
+        archive::walk(source, u64::MAX, |path, member| match member {
+            Member::File { content, .. } if path == INVENTORY => self.add_text(content).map(|()| false),
+            _ => {
+                self.0.extend(claim_of(&path));
+                Ok(true)
+            }
+        })
+    }
+
+    fn add_text(&mut self, source: impl Read) -> io::Result<()> {
+        let text = read_text(source.take(SIZE_LIMIT))?;
+        for (number, line) in (1..).zip(text.lines()) {
+            let words = line.split('#').next().unwrap_or_default().split([' ', '\t', '\r', '\u{feff}']);
+            for word in words.filter(|word| !word.is_empty()) {
+                let fault = |invalid| {
+                    io::Error::other(format!("it is no bundle or inventory: line {number}: {invalid}"))
+                };
+                self.0.insert(word.parse().map_err(fault)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for Inventory {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.iter().try_for_each(|digest| writeln!(f, "{digest}"))
+    }
+}

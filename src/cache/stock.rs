@@ -1,0 +1,165 @@
+//! Serving stock: what was imported or pushed. It is on a shelf under its source name, apart from what is
+//! proxied, so it needs no upstream's word and opens no way to that content.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use serde_json::value::RawValue;
+
+use super::memory::{HeldBlob, HeldManifest};
+use super::repo::Repo;
+use super::{Core, Result, Target};
+use crate::clock::Moment;
+use crate::mapping::Mapping;
+use crate::oci::{Digest, Name, Reference, Tag};
+
+#[derive(Default)]
+pub(super) struct Stock {
+    /// Spares a plain mirror the lock.
+    has_shelves: AtomicBool,
+    shelves: RwLock<Shelves>,
+    /// Held while stock is added or removed.
+    pub changing: tokio::sync::Mutex<()>,
+    /// Shared by those who load rows into memory, so that none brings back what has just been removed.
+    pub loading: tokio::sync::RwLock<()>,
+}
+
+#[derive(Default)]
+struct Shelves {
+    mapping: Mapping,
+    by_source: HashMap<Name, Arc<Repo>>,
+    /// Those whose name the mapping changes.
+    by_target: HashMap<Name, Vec<Arc<Repo>>>,
+}
+
+impl Shelves {
+    fn add(&mut self, shelf: Arc<Repo>) {
+        if let Some((target, _)) = self.mapping.map(&shelf.name).ok().filter(|(it, _)| *it != shelf.name) {
+            self.by_target.entry(target).or_default().push(Arc::clone(&shelf));
+        }
+        self.by_source.insert(shelf.name.clone(), shelf);
+    }
+}
+
+impl Stock {
+    pub fn set_mapping(&self, mapping: &Mapping) {
+        let mut shelves = self.shelves.write();
+        let old =
+            std::mem::replace(&mut *shelves, Shelves { mapping: mapping.clone(), ..Shelves::default() });
+        old.by_source.into_values().for_each(|shelf| shelves.add(shelf));
+    }
+
+    /// Makes it if it is new.
+    pub fn shelf(&self, name: &Name) -> Arc<Repo> {
+        let mut shelves = self.shelves.write();
+        self.has_shelves.store(true, Relaxed);
+        shelves.by_source.get(name).cloned().unwrap_or_else(|| {
+            let shelf = Arc::new(Repo::shelf(name.clone()));
+            shelves.add(Arc::clone(&shelf));
+            shelf
+        })
+    }
+
+    /// Those that serve a name. A mapped name stands for its source only while it has just one.
+    pub fn serving(&self, source: &Name, target: &Name) -> Vec<Arc<Repo>> {
+        if !self.has_shelves.load(Relaxed) {
+            return Vec::new();
+        }
+        let shelves = self.shelves.read();
+        let other = match shelves.by_target.get(target).map(Vec::as_slice) {
+            _ if source != target => shelves.by_source.get(target),
+            Some([only]) => Some(only),
+            _ => None,
+        };
+        shelves.by_source.get(source).into_iter().chain(other).cloned().collect()
+    }
+}
+
+impl Core {
+    pub(super) async fn shelved_manifest(
+        &self,
+        shelf: &Repo,
+        reference: &Reference,
+    ) -> Result<Option<Arc<HeldManifest>>> {
+        let known = match reference {
+            Reference::Tag(tag) => self.memory.tag(shelf.id, tag).map(|it| Arc::clone(&it.held)),
+            Reference::Digest(digest) => self.memory.manifest(shelf.id, digest),
+        };
+        if known.is_some() {
+            return Ok(known);
+        }
+        let _loading = self.stock.loading.read().await;
+        match reference {
+            Reference::Tag(tag) => Ok(self.held_tag(shelf, tag).await?.map(|it| Arc::clone(&it.held))),
+            Reference::Digest(digest) => self.held_manifest(shelf, digest).await,
+        }
+    }
+}
+
+impl Target {
+    pub(super) fn shelves(&self) -> Vec<Arc<Repo>> {
+        self.core.stock.serving(&self.source, self.name())
+    }
+
+    pub async fn stocked_manifest(&self, reference: &Reference) -> Result<Option<Arc<HeldManifest>>> {
+        Ok(self.find_manifest(self.shelves(), reference).await?.map(|(_, held)| held))
+    }
+
+    pub(super) async fn find_manifest(
+        &self,
+        shelves: Vec<Arc<Repo>>,
+        reference: &Reference,
+    ) -> Result<Option<(Arc<Repo>, Arc<HeldManifest>)>> {
+        for shelf in shelves {
+            if let Some(held) = Box::pin(self.core.shelved_manifest(&shelf, reference)).await? {
+                held.entry.iter().for_each(|entry| entry.touch(Moment::now()));
+                return Ok(Some((shelf, held)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn stocked_size(&self, digest: &Digest) -> Result<Option<u64>> {
+        Ok(self.stocked_blob(digest).await?.map(|held| held.entry.size))
+    }
+
+    pub(super) async fn stocked_blob(&self, digest: &Digest) -> Result<Option<Arc<HeldBlob>>> {
+        for shelf in self.shelves() {
+            let load = || async {
+                let _loading = self.core.stock.loading.read().await;
+                self.core.held_blob(&shelf, digest).await
+            };
+            let held = match self.core.memory.blob(shelf.id, digest) {
+                None => Box::pin(load()).await?,
+                known => known,
+            };
+            if held.is_some() {
+                return Ok(held);
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn stocked_tags(&self) -> Result<Vec<Tag>> {
+        let mut tags = Vec::new();
+        for shelf in self.shelves() {
+            tags.extend(self.core.catalog.tags(&shelf.key).await?);
+        }
+        Ok(tags)
+    }
+
+    /// `None` if the subject is the upstream's to speak for.
+    pub(super) async fn stocked_referrers(&self, subject: &Digest) -> Result<Option<Vec<Box<RawValue>>>> {
+        if self.is_proxied && self.stocked_manifest(&Reference::Digest(*subject)).await?.is_none() {
+            return Ok(None);
+        }
+        let mut all = BTreeMap::new();
+        for shelf in self.shelves() {
+            all.extend(self.core.catalog.stock_referrers(&shelf.key, subject).await?);
+        }
+        Ok(Some(all.into_values().flat_map(RawValue::from_string).collect()))
+    }
+}
