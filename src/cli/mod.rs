@@ -12,6 +12,9 @@ mod policies;
 mod preheat;
 mod push;
 mod resolve;
+mod rewrite;
+mod rewrite_files;
+mod rewrite_lookups;
 mod serve;
 mod setup;
 mod verify;
@@ -43,6 +46,10 @@ enum Command {
     },
     /// Print the name that each image is mapped to
     Resolve(resolve::Resolve),
+    /// Rewrite the images in Kubernetes YAML or JSON
+    Rewrite(rewrite::Rewrite),
+    /// List the images in Kubernetes YAML or JSON
+    Images(rewrite::Images),
     /// Warm images, and wait until they are held
     Preheat {
         /// Keep them until they are unpinned
@@ -124,6 +131,8 @@ impl Command {
                 print(format_args!("{} is valid", config.display()))?;
             }
             Self::Resolve(resolve) => resolve.run()?,
+            Self::Rewrite(rewrite) => rewrite.run()?,
+            Self::Images(images) => images.run()?,
             Self::Preheat { pin, preheat } => return block_on(preheat.run(pin)),
             Self::Ls(list) => return block_on(list.run()),
             Self::Pin(preheat) => return block_on(preheat.run(true)),

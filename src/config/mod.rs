@@ -36,10 +36,12 @@ pub use inputs::{Inputs, read_decoded, read_text};
 pub use instance::{AuthMode, InstanceSpec, LOCAL, Provider};
 pub use policy::{EventKind, InstanceRef, PolicySpec, TriggerType, WISH_LIMIT};
 pub use preheat::PreheatSettings;
-pub use rewrite::{FieldPath, ImagePath, ProxyHost, RewriteSettings, SecretName, Step, is_dns_label};
+pub use rewrite::{
+    ADMISSION_PATH, FieldPath, ImagePath, ProxyHost, RewriteSettings, SecretName, Step, is_dns_label,
+};
 pub use secret::{CredentialSource, Credentials, Secret};
 pub use upstream::{EndpointConfig, Forwarding, HostPattern, UpstreamConfig, Upstreams};
-pub use values::{BaseUrl, ListenAddress, Size};
+pub use values::{BaseUrl, Glob, ListenAddress, Size};
 
 use crate::mapping::Mapping;
 use crate::oci::{Platform, Registry, Selector};

@@ -8,6 +8,8 @@ use serde::Deserialize;
 use super::values::{Glob, or_default};
 use crate::oci::{Invalid, Registry, from_text};
 
+pub const ADMISSION_PATH: &str = "/admission";
+
 from_text!(FieldPath, ProxyHost, SecretName);
 
 /// How images are found and named in Kubernetes objects.

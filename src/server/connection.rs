@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::body::Body;
 use super::peer::Peer;
 use super::socket::{Socket, Wire};
-use super::{Server, api, registry};
+use super::{Server, admission, api, registry};
 use crate::cache::Content;
 use crate::metrics::{Counted, METRICS};
 
@@ -126,6 +126,9 @@ impl Session {
         let response = match request.uri().path().strip_prefix("/v2") {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => {
                 registry::respond(&self.server.app, &self.peer, request).await
+            }
+            _ if admission::takes(&self.server.app, &request) => {
+                Box::pin(admission::respond(&self.server.app, request)).await
             }
             _ => Box::pin(api::respond(&self.server, &self.peer, request)).await,
         };

@@ -1,5 +1,6 @@
 //! HTTP: listeners, the registry API and the management API.
 
+mod admission;
 mod api;
 mod body;
 mod connection;

@@ -2,8 +2,10 @@
 
 mod daemon;
 mod docker_registry;
+mod kubernetes;
 mod shell;
 
 pub use daemon::{Daemon, free_address};
 pub use docker_registry::DockerRegistry;
+pub use kubernetes::Kubernetes;
 pub use shell::Shell;
