@@ -9,5 +9,4 @@ version: 0.1.0
 runtime: subprocess
 runtimeConfig:
   platformCommand:
-    - command: layerhaul
-      args: [rewrite]
+    - command: ${HELM_PLUGIN_DIR}/rewrite.sh

@@ -22,12 +22,8 @@ impl ConfigError {
         Self { line: self.line.or(Some(place.referenced.line())), ..self }
     }
 
-    /// Points out what pasting from a web page leaves behind, since no editor shows it.
     pub(super) fn found_in(mut self, text: &str) -> Self {
-        let line = self.line.and_then(|line| text.lines().nth(line.checked_sub(1)? as usize));
-        if line.is_some_and(|line| line.contains('\u{a0}')) {
-            self.message += "; the line has a no-break space (U+00A0), so retype its spaces";
-        }
+        self.message += self.line.map_or("", |line| no_break_hint(text, line as usize));
         self
     }
 
@@ -48,6 +44,18 @@ impl From<serde_saphyr::Error> for ConfigError {
             }
         };
         Self { file: None, line: error.location().map(|location| location.line()), message }
+    }
+}
+
+/// Points out what pasting from a web page leaves behind, since no editor shows it.
+pub fn no_break_hint(text: &str, line: usize) -> &'static str {
+    let has_one = |index: Option<usize>| {
+        index.and_then(|it| text.lines().nth(it)).is_some_and(|it| it.contains('\u{a0}'))
+    };
+    match [1, 2].map(|back| has_one(line.checked_sub(back))) {
+        [true, _] => "; the line has a no-break space (U+00A0), so retype its spaces",
+        [_, true] => "; the line above has a no-break space (U+00A0), so retype its spaces",
+        _ => "",
     }
 }
 

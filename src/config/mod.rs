@@ -28,7 +28,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 pub use access::{AccessRules, Permission, Principal, Reach};
-pub use error::ConfigError;
+pub use error::{ConfigError, no_break_hint};
 pub use file::{CacheSettings, Limits, Timeouts};
 pub use filter::{RepositoryGlob, Test};
 pub use htpasswd::Users;

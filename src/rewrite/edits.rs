@@ -46,6 +46,15 @@ impl<'t> Edits<'t> {
         });
     }
 
+    /// Puts the scalar that an alias stands for in its place.
+    pub fn write_out(&mut self, alias: Id) {
+        let text = match self.tree.content(alias) {
+            Content::Scalar(text, ScalarKind::Plain) => text.to_string(),
+            _ => Value::from(self.tree.string(alias)).to_string(),
+        };
+        self.splices.push((self.tree.node(alias).span.clone(), text));
+    }
+
     /// Adds `items` to the list at `key` of `map`, which is made if it is absent.
     pub fn append(&mut self, map: Id, key: &str, items: &[Item]) -> Result<(), Fault> {
         let Some(value) = self.tree.get(map, key) else {
@@ -59,11 +68,17 @@ impl<'t> Edits<'t> {
             return Ok(());
         }
         let (text, node) = (self.tree.text, self.tree.node(id));
-        match (&node.content, self.last_end_within(id)) {
-            (Content::List(Flow), Some(end)) => self.insert(end, format!(", {}", flow(items))),
-            (Content::List(Flow), None) => self.insert(node.span.start + 1, flow(items)),
-            (Content::List(Block), end) => {
-                let end = end.unwrap_or(node.span.start);
+        match node.content {
+            Content::List(Flow) => match self.tree.items(id).last() {
+                Some(last) if self.is_written(last) => {
+                    self.insert(self.tree.node(last).span.end, format!(", {}", flow(items)));
+                }
+                // The end of a map without braces is not known.
+                Some(_) => self.insert(node.span.start + 1, format!("{}, ", flow(items))),
+                None => self.insert(node.span.start + 1, flow(items)),
+            },
+            Content::List(Block) => {
+                let end = self.last_end_within(id).unwrap_or(node.span.start);
                 let line_end = text[end..].find(BREAKS).map_or(text.len(), |offset| end + offset);
                 self.insert(line_end, block(items, self.line_break(end), self.indentation(node.span.start)));
             }

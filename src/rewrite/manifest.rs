@@ -77,7 +77,7 @@ impl<'t> Manifest<'t> {
             // An image and a value that is none, such as a name, can no longer share an anchor.
             match (self.new_value(id, renames), self.new_value(anchor, renames)) {
                 (Some(new), None) => edits.set_string(id, new),
-                (None, Some(_)) => edits.set_string(id, tree.string(id).unwrap_or_default()),
+                (None, Some(_)) => edits.write_out(id),
                 _ => {}
             }
         }

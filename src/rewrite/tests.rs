@@ -112,6 +112,7 @@ initContainers: *list
 containers:
 - image: &app →a.io/app
 - image: *app
+- {image: &n «7»‹hub.test/docker.io/library/7›, port: «*n»‹7›}
 - name: «*app»‹a.io/app›
   image: «*label»‹hub.test/a.io/label›
 - *base
@@ -153,6 +154,7 @@ fn the_pull_secret_joins_changed_pod_specs_in_their_own_style() {
         "imagePullSecrets:\n- name:\n‹- name: key\n›POD",
         "imagePullSecrets:\n-\n‹- name: key\n›POD",
         "imagePullSecrets: [{name: old}‹, {\"name\": \"key\"}›, ]\nPOD",
+        "imagePullSecrets: [‹{\"name\": \"key\"}, ›name: ]\nPOD",
         "imagePullSecrets: [‹{\"name\": \"key\"}›]\nPOD",
         "imagePullSecrets:‹ [{\"name\": \"key\"}]› # none\nPOD",
         "imagePullSecrets: «null»‹[{\"name\": \"key\"}]›\nPOD",

@@ -9,6 +9,7 @@ use granit_parser::{Event, Parser, ScalarKind, StructureStyle};
 use serde::de::IgnoredAny;
 
 use super::Fault;
+use crate::config::no_break_hint;
 
 /// A node's number, in the order of the text.
 pub type Id = usize;
@@ -16,6 +17,8 @@ pub type Id = usize;
 /// Aliases let a small text stand for a huge one. A search may take this many steps for each node.
 const STEPS_PER_NODE: usize = 32;
 const SPARE_STEPS: usize = 1 << 20;
+/// YAML's own limit of 1024 characters does not hold for JSON.
+const KEY_LIMIT: usize = 16 << 10;
 
 pub enum Content<'a> {
     Scalar(Cow<'a, str>, ScalarKind),
@@ -47,33 +50,40 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn parse(origin: &'a str, text: &'a str) -> Result<Self, Fault> {
-        let of_parts = |parts: &[Range<usize>]| {
-            let (documents, nodes, steps_left) = (Vec::new(), Vec::new(), Cell::new(usize::MAX));
-            let (mut tree, mut lines_before) = (Self { origin, text, documents, nodes, steps_left }, 0);
-            for part in parts {
-                lines_before = tree.read(part.clone(), lines_before)?;
-            }
-            Ok(tree)
-        };
-        of_parts(std::slice::from_ref(&(0..text.len())))
-            .or_else(|fault| of_parts(&json_values(text).ok_or(fault)?))
+        let empty =
+            || Self { origin, text, documents: vec![], nodes: vec![], steps_left: Cell::new(usize::MAX) };
+        let mut tree = empty();
+        let Err(fault) = tree.read(text, (0, 0), |value| value) else { return Ok(tree) };
+        let (mut tree, mut lines_before) = (empty(), 0);
+        for part in json_values(text).ok_or(fault)? {
+            let (start, json) = ((part.start, lines_before), printable(&text[part]));
+            tree.read(&json, start, |value| value.into_owned().into())?;
+            lines_before += json.matches('\n').count();
+        }
+        Ok(tree)
     }
 
-    /// Returns the number of lines before the one on which `part` ends.
-    fn read(&mut self, part: Range<usize>, lines_before: usize) -> Result<usize, Fault> {
+    /// Adds the documents of `part`, which stands after so many bytes and lines of the text.
+    fn read<'p>(
+        &mut self,
+        part: &'p str,
+        (bytes_before, lines_before): (usize, usize),
+        keep: fn(Cow<'p, str>) -> Cow<'a, str>,
+    ) -> Result<(), Fault> {
         let (mut open, mut anchors) = (Vec::<(Id, usize)>::new(), HashMap::new());
-        let options = granit_parser::options! { emit_comments: false };
-        for next in Parser::new_from_str_with_options(&self.text[part.clone()], options) {
+        let options = granit_parser::options! { emit_comments: false, simple_key_max_lookahead: KEY_LIMIT };
+        for next in Parser::new_from_str_with_options(part, options) {
             let (event, span) = next.map_err(|error| {
-                let message = format!("this is not valid YAML or JSON: {}", error.info());
-                Fault::new(self.origin, lines_before + error.marker().line(), message)
+                let line = lines_before + error.marker().line();
+                let (cause, hint) = (error.info(), no_break_hint(self.text, line));
+                Fault::new(self.origin, line, format!("this is not valid YAML or JSON: {cause:.300}{hint}"))
             })?;
             let (id, line) = (self.nodes.len(), lines_before + span.start.line());
             let bytes = span.byte_range().unwrap_or_default();
-            let span = part.start + bytes.start..part.start + bytes.end;
+            let span = bytes_before + bytes.start..bytes_before + bytes.end;
             anchors.extend(event.anchor_id().map(|anchor| (anchor, id)));
             let content = match event {
-                Event::Scalar { value, style, .. } => Content::Scalar(value, style.kind()),
+                Event::Scalar { value, style, .. } => Content::Scalar(keep(value), style.kind()),
                 Event::SequenceStart { style, .. } => Content::List(style),
                 Event::MappingStart { style, .. } => Content::Map(style),
                 Event::Alias { anchor_id, .. } => match anchors.get(&anchor_id) {
@@ -99,7 +109,7 @@ impl<'a> Tree<'a> {
             }
             self.nodes.push(Node { content, span, line, parent, after: id + 1 });
         }
-        Ok(lines_before + self.text[part].matches('\n').count())
+        Ok(())
     }
 
     /// Runs `search`, which sees no more nodes once it has used up its steps, and then fails.
@@ -229,4 +239,15 @@ fn json_values(text: &str) -> Option<Vec<Range<usize>>> {
         parts.push(start..text.len() - json.len() + values.byte_offset());
     }
     Some(parts)
+}
+
+/// JSON allows characters that the YAML parser does not. Each gets a stand-in of the same length.
+fn printable(json: &str) -> String {
+    let stand_in = |character| match character {
+        '\u{7f}' => '?',
+        '\u{80}'..='\u{9f}' => '¿',
+        '\u{fffe}' | '\u{ffff}' => char::REPLACEMENT_CHARACTER,
+        other => other,
+    };
+    json.chars().map(stand_in).collect()
 }

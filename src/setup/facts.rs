@@ -28,6 +28,8 @@ pub struct Facts {
     /// For requests that name no registry.
     #[schema(value_type = String)]
     pub default_upstream: Registry,
+    /// Whether it serves the admission webhook.
+    pub has_admission: bool,
 }
 
 impl Facts {
@@ -38,6 +40,7 @@ impl Facts {
             registries: config.upstreams.registries().chain(config.mapping.sources()).cloned().collect(),
             wildcards: wildcards.map(|it| it.key.to_string()).collect(),
             default_upstream: config.default_upstream.clone(),
+            has_admission: config.admission.is_some(),
         }
     }
 }

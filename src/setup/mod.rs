@@ -9,6 +9,7 @@ mod node;
 mod operator;
 mod plan;
 mod pull_secret;
+mod webhook;
 
 pub use error::{Result, SetupError};
 pub use facts::{Authorities, Facts, Mirror};
@@ -17,3 +18,4 @@ pub use node::{Client, Location};
 pub use operator::{ImageVariable, OperatorFacts};
 pub use plan::{Configuration, ConfigurationFile};
 pub use pull_secret::{KubernetesNamespace, PullSecret};
+pub use webhook::{KubernetesService, Webhook, WebhookAddress};

@@ -13,6 +13,12 @@ use crate::oci::Invalid;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KubernetesNamespace(String);
 
+impl KubernetesNamespace {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
 impl FromStr for KubernetesNamespace {
     type Err = Invalid;
 

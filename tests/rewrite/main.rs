@@ -13,6 +13,7 @@ mod support;
 mod rig;
 
 mod admission;
+mod cluster;
 mod files;
 mod function;
 mod lookups;

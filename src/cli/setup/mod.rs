@@ -2,6 +2,7 @@
 
 mod node;
 mod operator;
+mod webhook;
 
 use clap::Subcommand;
 
@@ -24,6 +25,8 @@ pub enum Setup {
     Operator(operator::Operator),
     /// The Secret with which pods sign in
     PullSecret(operator::PullSecret),
+    /// The registration of the admission webhook
+    Webhook(webhook::Webhook),
 }
 
 impl Setup {
@@ -38,6 +41,7 @@ impl Setup {
             Self::Buildkit(node) => node.run(Client::Buildkit, None).await,
             Self::Operator(operator) => operator.run().await,
             Self::PullSecret(secret) => secret.run().await,
+            Self::Webhook(webhook) => webhook.run().await,
         }
     }
 }

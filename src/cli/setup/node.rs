@@ -110,7 +110,7 @@ impl Node {
     }
 }
 
-fn read_authorities(path: &Path) -> anyhow::Result<Authorities> {
+pub fn read_authorities(path: &Path) -> anyhow::Result<Authorities> {
     let read = || read_text(std::fs::File::open(path)?)?.parse().map_err(anyhow::Error::msg);
     read().with_context(|| path.display().to_string())
 }

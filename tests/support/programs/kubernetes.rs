@@ -63,7 +63,6 @@ impl Kubernetes {
     /// Runs `kubectl <verb>`, such as `create` or `apply --dry-run=server`, and returns the server's answer.
     pub async fn send(&self, verb: &str, manifests: impl ToString) -> Value {
         self.shell.write("sent.yaml", manifests.to_string());
-        let output = if verb.contains("--raw") { "" } else { "-o json" };
-        serde_json::from_str(&self.shell.run(&format!("kubectl {verb} -f sent.yaml {output}")).await).unwrap()
+        serde_json::from_str(&self.shell.run(&format!("kubectl {verb} -f sent.yaml -o json")).await).unwrap()
     }
 }
