@@ -108,7 +108,7 @@ impl Rewrite {
         self.private_only |= private_only;
         self.digests |= digests;
         if let Some(mapping) = registries {
-            config.mapping = mapping;
+            config.mapping = mapping.sparing(config.upstreams.hosted().cloned().collect());
         }
     }
 

@@ -73,7 +73,8 @@ impl<'a> Lookups<'a> {
 
     /// Where a pull of `name` ends. The proxy itself is asked only if it is listed, which says how.
     fn holder(&self, name: &Name) -> anyhow::Result<Name> {
-        let is_listed = self.config.upstreams.find(name.registry()).is_some_and(|it| !it.is_wildcard());
+        let is_listed =
+            self.config.upstreams.find(name.registry()).is_some_and(|it| !it.is_wildcard() && !it.is_hosted);
         let source = self.naming.behind_proxy(name).filter(|_| !is_listed);
         Ok(source.map_or_else(|| Ok(name.clone()), |source| self.naming.target(&source))?)
     }
@@ -86,6 +87,10 @@ impl<'a> Lookups<'a> {
                 let unlisted =
                     || format!("{registry} is not asked, since it is not among the upstreams of --config");
                 let config = Arc::clone(self.config.upstreams.find(registry).with_context(unlisted)?);
+                ensure!(
+                    !config.is_hosted,
+                    "{registry} is hosted, so only the proxy knows; list the --via host as an upstream"
+                );
                 let upstream = Upstream::new(registry.clone(), config, Arc::default(), self.config)?;
                 Arc::clone(upstreams.entry(registry.clone()).or_insert(upstream.into()))
             }

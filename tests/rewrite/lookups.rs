@@ -83,4 +83,6 @@ async fn an_unknown_digest_fails_the_run() {
     assert_eq!(shell.read("pod.yaml"), manifest);
     shell.write("config.yaml", shell.read("config.yaml") + "offline: true");
     assert_has(&shell.fail(&line).await, &["offline"]);
+    shell.write("config.yaml", "upstreams: {up.test: {hosted: true}}");
+    assert_has(&shell.fail(&line).await, &["up.test is hosted"]);
 }
