@@ -3,6 +3,7 @@
 mod api;
 mod choice;
 mod doctor;
+mod examples;
 mod export;
 mod images;
 mod import;
@@ -23,7 +24,7 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::{self, Config, ConfigSource};
 
@@ -87,6 +88,8 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Print the configuration file's JSON Schema
     Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -107,7 +110,8 @@ impl ConfigFile {
 }
 
 pub fn main() -> ExitCode {
-    match Cli::parse().command.run() {
+    let arguments = examples::add_to(Cli::command()).get_matches();
+    match Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit()).command.run() {
         Ok(code) => code,
         // As with `| head`.
         Err(error)
@@ -147,6 +151,12 @@ impl Command {
             Self::Setup(setup) => block_on(setup.run())?,
             Self::Doctor(doctor) => return block_on(doctor.run()),
             Self::Schema => print(serde_json::to_string_pretty(&config::schema())?)?,
+            Self::Completions { shell } => {
+                // The generator panics if it cannot write.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "layerhaul", &mut script);
+                std::io::stdout().write_all(&script)?;
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
