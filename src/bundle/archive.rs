@@ -84,15 +84,17 @@ pub fn walk<E: From<io::Error>>(
     limit: u64,
     mut visit: impl FnMut(String, Member<'_>) -> Result<bool, E>,
 ) -> Result<(), E> {
-    let allowance = Rc::new(Cell::new(HEADER_LIMIT));
+    let headers_end = Rc::new(Cell::new(HEADER_LIMIT));
     let source = BufReader::with_capacity(64 << 10, decompressed(source)?);
-    let mut archive = tar::Archive::new(Bounded { source, left: limit, allowance: Rc::clone(&allowance) });
+    let mut archive =
+        tar::Archive::new(Bounded { source, position: 0, limit, headers_end: Rc::clone(&headers_end) });
     let mut is_first = true;
     for entry in archive.entries()? {
-        let not_tar = |_| io::Error::other("it is not a tar archive, plain or with gzip or zstd");
+        let not_tar = |_| io::Error::other("it does not begin as a tar archive, plain or with gzip or zstd");
         let mut entry = if std::mem::take(&mut is_first) { entry.map_err(not_tar)? } else { entry? };
-        allowance.set(u64::MAX);
         let (path, kind) = (joined("", &entry.path_bytes()), entry.header().entry_type());
+        let stored = if kind.is_gnu_sparse() { entry.header().entry_size()? } else { entry.size() };
+        headers_end.set(stored.saturating_add(entry.raw_file_position() + HEADER_LIMIT));
         let base = path.rsplit_once('/').filter(|_| kind.is_symlink()).map_or("", |(directory, _)| directory);
         let member = match entry.link_name_bytes().map(|to| joined(base, &to)) {
             Some(to) if kind.is_symlink() || kind.is_hard_link() => {
@@ -108,14 +110,10 @@ pub fn walk<E: From<io::Error>>(
         {
             return Ok(());
         }
-        if !kind.is_gnu_sparse() {
-            io::copy(&mut entry, &mut io::sink())?;
-            allowance.set(HEADER_LIMIT);
-        }
     }
     // A compressed stream's checksum is at its very end.
-    let Bounded { source, left, .. } = archive.into_inner();
-    io::copy(&mut source.take(left), &mut io::sink())?;
+    let Bounded { source, position, .. } = archive.into_inner();
+    io::copy(&mut source.take(limit - position), &mut io::sink())?;
     Ok(())
 }
 
@@ -135,18 +133,22 @@ pub fn joined(base: &str, path: &[u8]) -> String {
 /// The tar reader would take the end of its input for the end of the archive.
 struct Bounded<R> {
     source: R,
-    left: u64,
-    allowance: Rc<Cell<u64>>,
+    position: u64,
+    limit: u64,
+    /// Where the next entry's content must have begun.
+    headers_end: Rc<Cell<u64>>,
 }
 
 impl<R: Read> Read for Bounded<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
-        let spend = |budget: u64, fault: &str| {
-            budget.checked_sub(count as u64).ok_or_else(|| io::Error::other(fault))
-        };
-        self.left = spend(self.left, "it unpacks to far more than cache.maxSize")?;
-        self.allowance.set(spend(self.allowance.get(), "an entry's headers are over the limit of 1 MiB")?);
+        self.position += count as u64;
+        if self.position > self.limit {
+            return Err(io::Error::other("it unpacks to far more than cache.maxSize"));
+        }
+        if self.position > self.headers_end.get() {
+            return Err(io::Error::other("an entry's headers are over the limit of 1 MiB"));
+        }
         if count == 0 && !buffer.is_empty() {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut short"));
         }

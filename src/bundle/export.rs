@@ -37,10 +37,8 @@ pub async fn export(
     let index = json!({"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": entries});
     writer.add(layout::MARKER, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
     writer.add(layout::INDEX, index.to_string().as_bytes())?;
-    writer.add(
-        layout::INVENTORY,
-        Inventory(plan.files.iter().map(|it| it.digest).collect()).to_string().as_bytes(),
-    )?;
+    let needed = Inventory(plan.files.iter().map(|it| it.digest).collect());
+    writer.add(layout::INVENTORY, needed.to_string().as_bytes())?;
 
     // What is fetched ahead must not evict what is about to be written.
     let largest_ahead = plan.capacity / (2 * AHEAD as u64);
@@ -103,10 +101,7 @@ fn entry(image: &PlannedImage) -> Entry {
         (None, Some(subject)) => {
             annotations.extend([(layout::REPOSITORY, name.clone()), (layout::SUBJECT, subject.to_string())]);
         }
-        (tag, _) => {
-            let full = tag.as_ref().map_or_else(|| format!("{name}@{digest}"), |tag| format!("{name}:{tag}"));
-            annotations.extend([(layout::FULL_NAME, full.clone()), (layout::REF_NAME, full)]);
-        }
+        _ => annotations.extend([layout::FULL_NAME, layout::REF_NAME].map(|key| (key, image.under(name)))),
     }
     let annotations = Some(annotations.into_iter().map(|(key, value)| (key.into(), value)).collect());
     Entry { media_type: image.media_type.clone(), digest: *digest, size: image.size, annotations }

@@ -46,12 +46,19 @@ impl From<std::io::Error> for ImportError {
     }
 }
 
-#[derive(Default)]
 pub struct ImportOptions {
     /// For images that have none.
     pub name: Option<ImageRef>,
     /// Whether blobs may be absent, as in a delta that is on its way to a registry that has the base.
     pub is_thin: bool,
+}
+
+impl ImportOptions {
+    /// A `name` with no registry gets the default one.
+    pub fn named(cache: &Cache, mut name: Option<String>) -> Result<Self> {
+        name.iter_mut().try_for_each(|name| cache.view().config.qualify(name)).map_err(ImportError::bad)?;
+        Ok(Self { name: name.map(|it| it.parse()).transpose().map_err(ImportError::bad)?, is_thin: false })
+    }
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -129,8 +136,8 @@ impl Importer<'_> {
         {
             let platform = leaf.platform.as_ref().map(|it| format!(" for {it}")).unwrap_or_default();
             return Err(ImportError::bad(format!(
-                "{title}{platform} needs {absent}, which is neither in it nor held here. If it is a delta, \
-                 import its base first"
+                "{title}{platform} needs {absent}, which is neither in it nor imported already. If it is a \
+                 delta, import its base first"
             )));
         }
         delivery.tags.extend(tag.clone().map(|tag| (tag, root.digest)));
@@ -171,10 +178,11 @@ impl Importer<'_> {
         Ok(absent)
     }
 
-    /// From the archive, or else from what was held before.
+    /// From the archive, or else from what was brought in before.
     async fn file(&mut self, digest: Digest) -> Result<Option<&Received>> {
         if !self.unpacked.files.contains_key(&digest) {
-            self.unpacked.files.extend(self.cache.reuse(&digest).await?.map(|held| (digest, held)));
+            let held = self.cache.reuse_unless_proxied(&digest).await?;
+            self.unpacked.files.extend(held.map(|held| (digest, held)));
         }
         Ok(self.unpacked.files.get(&digest))
     }

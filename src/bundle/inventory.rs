@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::archive::{self, Member};
 use super::layout::{INVENTORY, claim_of};
-use crate::config::read_text;
+use crate::config::read_decoded;
 use crate::oci::Digest;
 
 const SIZE_LIMIT: u64 = 256 << 20;
@@ -18,8 +18,8 @@ impl Inventory {
     /// Adds what is in an inventory, or in any archive that could be imported.
     pub fn add(&mut self, path: &Path) -> io::Result<()> {
         let own = Some(path.join(INVENTORY)).filter(|own| own.is_file());
-        let (mut source, mut start) =
-            (archive::decompressed(archive::open(own.as_deref().unwrap_or(path))?)?, Vec::new());
+        let mut source = archive::decompressed(archive::open(own.as_deref().unwrap_or(path))?)?;
+        let mut start = Vec::new();
         source.by_ref().take(512).read_to_end(&mut start)?;
         let is_tar = start.get(257..262) == Some(b"ustar");
         let source = Cursor::new(start).chain(source);
@@ -35,19 +35,29 @@ impl Inventory {
         })
     }
 
-    fn add_text(&mut self, source: impl Read) -> io::Result<()> {
-        let text = read_text(source.take(SIZE_LIMIT))?;
-        for (number, line) in (1..).zip(text.lines()) {
-            let words = line.split('#').next().unwrap_or_default().split([' ', '\t', '\r', '\u{feff}']);
-            for word in words.filter(|word| !word.is_empty()) {
-                let fault = |invalid| {
-                    io::Error::other(format!("it is no bundle or inventory: line {number}: {invalid}"))
-                };
-                self.0.insert(word.parse().map_err(fault)?);
-            }
+    pub(super) fn add_text(&mut self, source: impl Read) -> io::Result<()> {
+        let mut source = source.take(SIZE_LIMIT);
+        let text = read_decoded(&mut source)?;
+        if source.limit() == 0 {
+            return Err(io::Error::other("it is no bundle, and over an inventory's limit of 256 MiB"));
+        }
+        // Digests are ASCII, so a comment may be in any encoding.
+        for (number, word) in listed_words(&String::from_utf8_lossy(&text)) {
+            let fault = |invalid| format!("it is no bundle or inventory: line {number}: {invalid}");
+            self.0.insert(word.parse().map_err(|invalid| io::Error::other(fault(invalid)))?);
         }
         Ok(())
     }
+}
+
+/// The words of a list with `#` for comments, each with the number of its line.
+pub fn listed_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(text.lines().flat_map(|line| line.split('\r'))).flat_map(|(number, line)| {
+        // Lists that were joined with `cat` have byte-order marks in their middle.
+        let words =
+            line.split('#').next().unwrap_or_default().split(|c: char| c.is_whitespace() || c == '\u{feff}');
+        words.filter(|word| !word.is_empty()).map(move |word| (number, word))
+    })
 }
 
 impl std::fmt::Display for Inventory {

@@ -1,6 +1,6 @@
 //! Docker's own format. It has no registry manifest, so one is built, and the original digest is lost.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
 
 use serde::Deserialize;
@@ -46,11 +46,11 @@ impl Importer<'_> {
     /// Docker 25.0.0 wrote layouts with the layers in any order, beside a list that has the right one.
     pub(super) fn has_misordered_layers(&self, layout: &[Listed], list: &[u8]) -> bool {
         let digest = |path: &String| self.unpacked.at(path).map(|it| it.file.digest);
+        let outlines = layout.iter().map(|it| &it.manifest.outline);
+        let by_config: HashMap<_, _> = outlines.filter_map(|it| Some((it.config?.digest, it))).collect();
         parse_list::<Vec<Image>>(MANIFEST_JSON, list).unwrap_or_default().iter().any(|image| {
-            let right: Vec<_> = image.layers.iter().flatten().filter_map(digest).collect();
-            let config = digest(&image.config);
-            let outlines = layout.iter().map(|it| &it.manifest.outline);
-            outlines.filter(|it| it.config.map(|it| it.digest) == config).any(|outline| {
+            digest(&image.config).and_then(|config| by_config.get(&config)).is_some_and(|outline| {
+                let right: Vec<_> = image.layers.iter().flatten().filter_map(digest).collect();
                 let written: Vec<_> = outline.layers.iter().map(|it| it.digest).collect();
                 written != right && BTreeSet::from_iter(&written) == BTreeSet::from_iter(&right)
             })
@@ -97,11 +97,10 @@ impl Importer<'_> {
         };
         // One that is named after its digest has been checked already.
         if claim_of(path).is_none() {
-            let (file, limit) =
-                (self.cache.open_received(layer).await?, self.cache.capacity().await.saturating_mul(8));
-            if blocking(move || digest_of(decompressed(file)?.take(limit), content)).await.ok()
-                != Some(content)
-            {
+            let file = self.cache.open_received(layer).await?;
+            let limit = self.cache.capacity().await.saturating_mul(8);
+            let found = blocking(move || digest_of(decompressed(file)?.take(limit), content)).await;
+            if found.ok() != Some(content) {
                 return Err(damaged());
             }
         }

@@ -3,81 +3,22 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use futures_util::future::{BoxFuture, try_join_all};
-use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
+use anyhow::{Context, anyhow, bail};
+use futures_util::future::{BoxFuture, join_all, try_join_all};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::source::Absent;
 use super::{PlannedImage, Source};
-use crate::config::{BaseUrl, Config, Credentials, HostPattern, UpstreamConfig};
 use crate::oci::{
-    Algorithm, Descriptor, Digest, Manifest, Name, OCI_INDEX, Reference, Referrer, Registry, Repository, Tag,
+    Algorithm, Descriptor, Digest, IndexEntry, Manifest, OCI_INDEX, Reference, Referrer, Registry,
+    Repository, Tag,
 };
-use crate::upstream::{Identity, Route, Upstream, UpstreamError};
+use crate::upstream::{Route, UpstreamError};
 
 const PARALLEL_BLOBS: usize = 8;
-
-/// Where images go, and as whom.
-pub struct Destinations {
-    /// Its `upstreams` say how a registry is reached.
-    pub config: Config,
-    /// Replaces the registry of each mapped name. Its path goes before the repository.
-    pub to: Option<BaseUrl>,
-    pub login: Option<Credentials>,
-}
-
-impl Destinations {
-    /// One for each image. It refuses a name that two sources would share, before anything is sent.
-    pub fn routes(mut self, images: &[PlannedImage]) -> anyhow::Result<Vec<(Name, Route)>> {
-        // That setting is about the proxy's own upstreams.
-        self.config.offline = false;
-        let identity = self.login.clone().map_or(Identity::Configured, Identity::Client);
-        let (mut sources, mut upstreams, mut routes) = (HashMap::new(), HashMap::new(), Vec::new());
-        for image in images {
-            let name = self.name_of(image)?;
-            let first = *sources.entry(name.clone()).or_insert(&image.name);
-            ensure!(*first == image.name, "{first} and {} would both be pushed to {name}", image.name);
-            let upstream = match upstreams.get(name.registry()) {
-                Some(known) => Arc::clone(known),
-                None => self.upstream(name.registry())?,
-            };
-            upstreams.insert(name.registry().clone(), Arc::clone(&upstream));
-            ensure!(
-                self.login.is_none() || upstreams.len() == 1,
-                "--username needs images that go to one registry"
-            );
-            let route = Route { upstream, repository: name.repository().clone(), identity: identity.clone() };
-            routes.push((name, route));
-        }
-        Ok(routes)
-    }
-
-    fn name_of(&self, image: &PlannedImage) -> anyhow::Result<Name> {
-        let target = Name::from_qualified(&image.target)?;
-        let Some(to) = &self.to else {
-            ensure!(
-                image.target != image.name,
-                "no `registries` rule maps {target}; add one, or say where it goes with --to"
-            );
-            return Ok(target);
-        };
-        let place = to.as_str().split_once("://").map_or("", |(_, place)| place);
-        Ok(Name::from_qualified(&format!("{place}/{}", target.repository()))?)
-    }
-
-    fn upstream(&self, registry: &Registry) -> anyhow::Result<Arc<Upstream>> {
-        let mut server = self.config.upstreams.find(registry).map(|it| it.main.clone()).unwrap_or_default();
-        if self.to.as_ref().is_some_and(|to| to.as_str().starts_with("http://")) {
-            server.url = format!("http://{registry}").parse().ok();
-        }
-        let server = server.or_docker_logins().map_err(|fault| anyhow!(fault))?;
-        let config = UpstreamConfig::plain(HostPattern::Exact(registry.clone()), server);
-        Ok(Upstream::new(registry.clone(), config.into(), Arc::default(), &self.config)?.into())
-    }
-}
 
 pub struct Pushed {
     pub digest: Digest,
@@ -121,6 +62,7 @@ impl Pusher {
         Ok(Pushed { digest: manifest.digest, left_out })
     }
 
+    /// Gives the manifest as it was pushed, and the platforms that were left out.
     fn push_tree<'a>(
         &'a self,
         name: &'a str,
@@ -132,40 +74,48 @@ impl Pusher {
             let mut manifest = self.source.manifest(name, &digest).await?;
             drop(slot);
             try_join_all(manifest.outline.blobs().map(|blob| self.push_blob(name, *blob, route))).await?;
-            let (outline, mut left_out) = (Arc::clone(&manifest.outline), Vec::new());
-            let children = outline.manifests.iter().map(|entry| self.push_tree(name, entry.digest, route));
-            let (mut absent, mut cause) = (Vec::new(), None);
-            for (entry, child) in outline.manifests.iter().zip(futures_util::future::join_all(children).await) {
-                match child {
-                    Ok((child, below)) if child.digest == entry.digest => left_out.extend(below),
-                    Ok(_) => bail!("--narrow cannot change an index inside an index"),
-                    Err(error) if error.is::<Absent>() => {
-                        absent.push(entry.digest);
-                        left_out.extend(entry.platform.iter().filter(|it| !it.is_unknown()).map(ToString::to_string));
-                        cause.get_or_insert(error);
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-            let mut images = outline.manifests.iter().filter(|it| !it.platform.as_ref().is_some_and(|it| it.is_unknown()));
-            if let Some(cause) = cause.filter(|_| images.all(|entry| absent.contains(&entry.digest))) {
-                return Err(cause);
-            }
+            let (absent, left_out) = self.push_entries(name, &manifest.outline.manifests, route).await?;
             if self.narrows && !absent.is_empty() {
                 manifest = without(&manifest, &absent)?;
             }
-            let pushed = self.push_manifest(&manifest, route).await;
-            pushed.map_err(|error| match absent.is_empty() || self.narrows {
-                true => error,
-                false => error.context(format!(
-                    "the registry may not take an index that lacks {}. Bring in all platforms, or pass --narrow, \
-                     which changes its digest",
+            match self.push_manifest(&manifest, route).await {
+                Err(error) if !self.narrows && !absent.is_empty() => Err(error.context(format!(
+                    "the registry may not take an index that lacks {}. Bring in all platforms, or pass \
+                     --narrow, which changes its digest",
                     left_out.join(", ")
-                )),
-            })?;
-            Ok((manifest, left_out))
+                ))),
+                pushed => pushed.map(|()| (manifest, left_out)),
+            }
         }
         .boxed()
+    }
+
+    /// Gives the entries that neither side has whole, and their platforms. Some image must be left.
+    async fn push_entries(
+        &self,
+        name: &str,
+        entries: &[IndexEntry],
+        route: &Route,
+    ) -> anyhow::Result<(Vec<Digest>, Vec<String>)> {
+        let pushes = join_all(entries.iter().map(|entry| self.push_tree(name, entry.digest, route))).await;
+        let (mut absent, mut left_out, mut cause, mut has_image) = (Vec::new(), Vec::new(), None, false);
+        for (entry, pushed) in entries.iter().zip(pushes) {
+            let is_image = !entry.platform.as_ref().is_some_and(|it| it.is_unknown());
+            match pushed {
+                Ok((child, below)) if child.digest == entry.digest => {
+                    has_image |= is_image;
+                    left_out.extend(below);
+                }
+                Ok(_) => bail!("--narrow cannot change an index inside an index"),
+                Err(error) if error.is::<Absent>() => {
+                    absent.push(entry.digest);
+                    left_out.extend(entry.platform.iter().filter(|_| is_image).map(ToString::to_string));
+                    cause.get_or_insert(error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        cause.filter(|_| !has_image).map_or(Ok((absent, left_out)), Err)
     }
 
     async fn push_blob(&self, name: &str, blob: Descriptor, route: &Route) -> anyhow::Result<()> {
@@ -180,17 +130,21 @@ impl Pusher {
                 probed => probed.map(|_| true)?,
             };
         if !is_there {
-            self.source.prepare(name, &blob.digest).await?;
+            self.source.prepare(name, &blob.digest).await.map_err(|error| match error.is::<Absent>() {
+                true => error.context(format!(
+                    "{} lacks {}. If this is a delta, push it together with its base",
+                    route.repository, blob.digest
+                )),
+                false => error,
+            })?;
             let (source, name, advance) = (self.source.clone(), name.to_owned(), Arc::clone(&self.advance));
-            let content = Arc::new(move || {
+            let content = move || {
                 let (source, name, advance) = (source.clone(), name.clone(), Arc::clone(&advance));
                 let bytes = async move {
                     anyhow::Ok(source.blob(&name, &blob.digest).await?.bytes_stream().err_into())
                 };
-                reqwest::Body::wrap_stream(
-                    bytes.try_flatten_stream().inspect_ok(move |it| advance(it.len() as u64)),
-                )
-            });
+                bytes.try_flatten_stream().inspect_ok(move |it| advance(it.len() as u64)).boxed()
+            };
             route.push_blob(blob, sent.as_ref(), content).await.map_err(explained)?;
         }
         *sent = Some(route.repository.clone());

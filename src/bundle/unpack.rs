@@ -86,7 +86,7 @@ impl Unpacker {
     fn add_file(&mut self, path: String, size: u64, content: &mut dyn Read) -> Result<()> {
         let (claim, cache) = (claim_of(&path), Arc::clone(&self.cache));
         if let Some(digest) = claim.filter(|digest| cache.file(digest).is_some())
-            && let Some(held) = self.runtime.block_on(cache.reuse(&digest))?
+            && let Some(held) = self.runtime.block_on(cache.reuse_unless_proxied(&digest))?
         {
             self.record(path, held);
             return Ok(());

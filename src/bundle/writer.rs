@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::{TempDir, TempPath};
@@ -32,32 +32,30 @@ enum Form {
 impl Writer {
     /// `-` is stdout. A path with no extension, or with a final slash, is a directory.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let parent = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut draft = tempfile::Builder::new();
+        let is_stdout = path.as_os_str() == "-";
+        let is_directory = match path.exists() {
+            true => path.is_dir(),
+            false => path.extension().is_none() || path.as_os_str().as_encoded_bytes().ends_with(b"/"),
+        };
+        // Renaming onto a link would replace it, and leave the medium that it leads to empty.
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let (parent, mut draft) = (path.parent().unwrap_or(&path), tempfile::Builder::new());
         draft.prefix(".layerhaul-").suffix(".partial");
-        let extension = path.extension().and_then(|it| it.to_str());
-        let (form, file) = if path.as_os_str() == "-" {
+        let (form, file) = if is_stdout {
             (Form::Stream, Some(io::stdout().as_fd().try_clone_to_owned()?.into()))
-        } else if path.exists() && !path.is_file() && !path.is_dir() {
-            (Form::Stream, Some(File::options().write(true).open(path)?))
-        } else if path.is_dir()
-            || !path.exists() && extension.is_none()
-            || path.as_os_str().as_encoded_bytes().ends_with(b"/")
-        {
-            if fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some()) {
-                return Err(io::Error::other("the directory is not empty"));
-            }
+        } else if is_directory {
+            check_replaceable(&path, parent)?;
             (Form::Directory(draft.tempdir_in(parent)?), None)
-        } else if matches!(extension, Some("gz" | "tgz" | "zst")) {
-            return Err(io::Error::other(
-                "layers are compressed already, so a bundle is a plain tar; name it .tar",
-            ));
+        } else if path.exists() && !path.is_file() {
+            (Form::Stream, Some(File::options().write(true).open(&path)?))
+        } else if path.extension().is_some_and(|it| ["gz", "tgz", "zst"].iter().any(|known| it == *known)) {
+            return Err(io::Error::other("layers are compressed already, so a bundle is a plain .tar"));
         } else {
-            let (file, name) =
-                draft.permissions(fs::Permissions::from_mode(0o666)).tempfile_in(parent)?.into_parts();
+            let draft = draft.permissions(fs::Permissions::from_mode(0o666)).tempfile_in(parent)?;
+            let (file, name) = draft.into_parts();
             (Form::Tar(name), Some(file))
         };
-        Ok(Self { form, path: path.into(), file: file.map(buffered), written: 0, sync_started: 0 })
+        Ok(Self { form, path, file: file.map(buffered), written: 0, sync_started: 0 })
     }
 
     /// Exactly `size` bytes must follow.
@@ -105,9 +103,12 @@ impl Writer {
         match self.form {
             Form::Stream => return Ok(()),
             Form::Tar(draft) => draft.persist(&self.path)?,
-            Form::Directory(draft) => fs::rename(draft.path(), &self.path)?,
+            Form::Directory(draft) => {
+                sync_directories(draft.path())?;
+                fs::rename(draft.path(), &self.path)?;
+            }
         }
-        File::open(std::path::absolute(&self.path)?.parent().unwrap_or(&self.path))?.sync_all()
+        File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
     }
 
     fn pad(&mut self) -> io::Result<()> {
@@ -118,6 +119,25 @@ impl Writer {
         let Some(file) = self.file.take().map(BufWriter::into_inner).transpose()? else { return Ok(()) };
         if matches!(self.form, Form::Stream) { Ok(()) } else { file.sync_all() }
     }
+}
+
+/// Found out before the export, rather than by the rename after it.
+fn check_replaceable(directory: &Path, parent: &Path) -> io::Result<()> {
+    let Ok(mut entries) = fs::read_dir(directory) else { return Ok(()) };
+    if entries.next().is_some() || directory.metadata()?.dev() != parent.metadata()?.dev() {
+        return Err(io::Error::other("it is not empty, or is a mount point; name something inside it"));
+    }
+    Ok(())
+}
+
+fn sync_directories(root: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(root)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            sync_directories(&entry.path())?;
+        }
+    }
+    File::open(root)?.sync_all()
 }
 
 fn buffered(file: File) -> BufWriter<File> {

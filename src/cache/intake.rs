@@ -56,6 +56,12 @@ impl Cache {
         Ok(self.core.is_on_disk(&entry).await?.then_some(Received { file, _kept: kept }))
     }
 
+    /// For an archive, which could otherwise publish private content just by naming it.
+    pub async fn reuse_unless_proxied(&self, digest: &Digest) -> super::Result<Option<Received>> {
+        let is_proxied = self.core.catalog.is_in_stock(digest).await? == Some(false);
+        if is_proxied { Ok(None) } else { self.reuse(digest).await }
+    }
+
     /// Up to `limit` bytes from the start of a received file.
     pub async fn read(&self, received: &Received, limit: usize) -> super::Result<Bytes> {
         Ok(self.open_received(received).await?.split_to(limit).read().await?)

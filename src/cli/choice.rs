@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use clap::Args;
 
+use crate::bundle::listed_words;
 use crate::config::read_decoded;
 use crate::oci::Selector;
 use crate::server::ImageChoice;
@@ -47,19 +48,10 @@ pub fn read_images(mut images: Vec<String>, files: &[PathBuf]) -> anyhow::Result
         };
         let text = text.with_context(|| format!("cannot read {}", path.display()))?;
         // Names are ASCII, so a comment may be in any encoding.
-        images.extend(listed(&String::from_utf8_lossy(&text)));
+        images.extend(listed_words(&String::from_utf8_lossy(&text)).map(|(_, word)| word.to_owned()));
     }
     let mut seen = HashSet::new();
     images.retain(|image| seen.insert(image.clone()));
     ensure!(!images.is_empty(), "the list names no image");
     Ok(images)
-}
-
-/// Lists that were joined with `cat` have byte-order marks in their middle.
-fn listed(text: &str) -> impl Iterator<Item = String> {
-    let lines = text.split(['\n', '\r']).flat_map(|line| line.split('#').next());
-    lines
-        .flat_map(|line| line.split(|c: char| c.is_whitespace() || c == '\u{feff}'))
-        .filter(|it| !it.is_empty())
-        .map(String::from)
 }

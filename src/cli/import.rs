@@ -35,33 +35,27 @@ pub struct Import {
 
 impl Import {
     pub async fn run(self) -> anyhow::Result<()> {
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(self.name.map(|it| ("name", it)))
-            .finish();
+        let name = self.name.map(|it| ("name", it));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(name).finish();
         let import = async |api: &Api| {
             let mut all = Vec::new();
             for file in &self.files {
-                let imported = send(api, file, &query)
-                    .await
-                    .with_context(|| format!("cannot import {}", file.display()))?;
-                let images = imported.iter().filter(|image| !image.is_attachment);
-                for Imported { image, digest, platforms, .. } in images.clone().filter(|_| !self.json) {
-                    print(format_args!(
-                        "imported {image} ({})",
-                        [&[digest.to_string()], &platforms[..]].concat().join(", ")
-                    ))?;
+                let title = file.display();
+                let imported = send(api, file, &query).await;
+                let imported = imported.with_context(|| format!("cannot import {title}"))?;
+                let images: Vec<_> = imported.iter().filter(|image| !image.is_attachment).collect();
+                for Imported { image, digest, platforms, .. } in images.iter().filter(|_| !self.json) {
+                    let platforms: String = platforms.iter().map(|it| format!(", {it}")).collect();
+                    print(format_args!("imported {image} ({digest}{platforms})"))?;
                 }
-                let (images, attached) = (images.clone().count(), imported.len() - images.count());
-                eprintln!(
-                    "{}: {} with {} in {}",
-                    file.display(),
-                    count(images, "image"),
-                    count(attached, "attachment"),
-                    api.place
-                );
+                let attached = count(imported.len() - images.len(), "attachment");
+                eprintln!("{title}: {} with {attached} in {}", count(images.len(), "image"), api.place);
                 all.extend(imported);
             }
-            Ok(self.json.then(|| print(serde_json::json!(all))).transpose().map(drop)?)
+            if self.json {
+                print(serde_json::json!(all))?;
+            }
+            Ok(())
         };
         self.place.with(import).await
     }
@@ -83,7 +77,8 @@ async fn send(api: &Api, file: &Path, query: &str) -> anyhow::Result<Vec<Importe
                 }
                 Err(error) => Err(io::Error::from(failed.lock().insert(error).kind())),
             };
-            if sender.blocking_send(chunk).is_err() {
+            let is_last = chunk.is_err();
+            if sender.blocking_send(chunk).is_err() || is_last {
                 break;
             }
         }
@@ -91,11 +86,8 @@ async fn send(api: &Api, file: &Path, query: &str) -> anyhow::Result<Vec<Importe
     // `docker save` can take longer over its first byte than the server waits.
     let body = stream::iter(receiver.recv().await)
         .chain(stream::poll_fn(move |context| receiver.poll_recv(context)));
-    let answer = api
-        .read(
-            api.request(Method::POST, &format!("/api/import?{query}")).body(reqwest::Body::wrap_stream(body)),
-        )
-        .await;
+    let request = api.request(Method::POST, &format!("/api/import?{query}"));
+    let answer = api.read(request.body(reqwest::Body::wrap_stream(body))).await;
     meter.finish();
     failure.lock().take().map_or(answer, |error| Err(error.into()))
 }

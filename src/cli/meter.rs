@@ -37,6 +37,12 @@ impl Meter {
         }
     }
 
+    /// For work whose progress is reported from elsewhere.
+    pub fn reach(&self, bytes: u64, total: u64) {
+        self.bar.set_length(total);
+        self.advance(bytes.saturating_sub(self.bar.position()));
+    }
+
     /// Runs `print` with the bar out of the way.
     pub fn beside<T>(&self, print: impl FnOnce() -> T) -> T {
         self.bar.suspend(print)

@@ -14,6 +14,7 @@ use super::meter::Meter;
 use super::{count, print, read_password, unless_interrupted};
 use crate::bundle::{self, Destinations, ImportOptions, Plan, Pushed, Pusher};
 use crate::config::{BaseUrl, Credentials, Size};
+use crate::oci::Tag;
 use crate::server::ListedImage;
 
 const PARALLEL_IMAGES: usize = 8;
@@ -31,6 +32,9 @@ pub struct Push {
     /// Push from this bundle or archive, with no server; it is unpacked under TMPDIR
     #[arg(long = "bundle", value_name = "FILE", conflicts_with_all = ["all", "data_dir"])]
     bundles: Vec<PathBuf>,
+    /// For images that have no name in the archive
+    #[arg(long, value_name = "REPOSITORY[:TAG]", requires = "bundles")]
+    name: Option<String>,
     /// The registry to push to, instead of the one that `registries` maps to; http:// for no TLS
     #[arg(long, value_name = "HOST[/PREFIX]", value_parser = place)]
     to: Option<BaseUrl>,
@@ -63,22 +67,10 @@ impl Push {
         let images = is_listed.then(|| read_images(self.images, &self.files)).transpose()?;
         let scratch = (!self.bundles.is_empty()).then(tempfile::tempdir).transpose()?;
         let push = async |api: &Api| {
-            let mut found = Vec::new();
-            for path in &self.bundles {
-                let (cache, options) = (api.own_cache()?, ImportOptions { name: None, is_thin: true });
-                let imported =
-                    async { anyhow::Ok(bundle::import(cache, bundle::open(path)?, &options).await?) };
-                let imported = imported.await.with_context(|| format!("cannot read {}", path.display()))?;
-                found.extend(imported.into_iter().filter(|it| !it.is_attachment).map(|it| it.image));
-            }
-            if self.all {
-                let held: Vec<ListedImage> = api.call(Method::GET, "/api/images", None).await?;
-                found.extend(
-                    held.into_iter()
-                        .filter(|it| it.whole)
-                        .filter_map(|it| Some(format!("{}:{}", it.name, it.tag?))),
-                );
-            }
+            let found = match self.all {
+                true => held_images(api).await?,
+                false => unpack(api, &self.bundles, self.name).await?,
+            };
             let choice = json!({"images": images.unwrap_or(found)});
             let plan: Plan = api.call(Method::POST, "/api/export-plan?as_held=true", Some(&choice)).await?;
             push_all(api, &plan, destinations, self.narrow).await
@@ -92,6 +84,31 @@ impl Push {
     }
 }
 
+/// Signatures are not listed, since they go with their image.
+async fn held_images(api: &Api) -> anyhow::Result<Vec<String>> {
+    let held: Vec<ListedImage> = api.call(Method::GET, "/api/images", None).await?;
+    let images = held.into_iter().filter(|it| it.whole).filter_map(|it| {
+        let tag = it.tag?.parse::<Tag>().ok().filter(|tag| tag.attachment_suffix().is_none())?;
+        Some(format!("{}:{tag}", it.name))
+    });
+    let images: Vec<_> = images.collect();
+    ensure!(!images.is_empty(), "{} holds no tagged image whole", api.place);
+    Ok(images)
+}
+
+/// Into this process's own cache. Gives the images' names.
+async fn unpack(api: &Api, bundles: &[PathBuf], name: Option<String>) -> anyhow::Result<Vec<String>> {
+    let mut images = Vec::new();
+    for path in bundles {
+        let cache = api.own_cache()?;
+        let options = ImportOptions { is_thin: true, ..ImportOptions::named(cache, name.clone())? };
+        let imported = async { anyhow::Ok(bundle::import(cache, bundle::open(path)?, &options).await?) };
+        let imported = imported.await.with_context(|| format!("cannot read {}", path.display()))?;
+        images.extend(imported.into_iter().filter(|it| !it.is_attachment).map(|it| it.image));
+    }
+    Ok(images)
+}
+
 /// One image that fails does not hold up the others.
 async fn push_all(api: &Api, plan: &Plan, destinations: Destinations, narrows: bool) -> anyhow::Result<()> {
     let (routes, meter) = (destinations.routes(&plan.images)?, Meter::new("sent", None)?);
@@ -103,11 +120,7 @@ async fn push_all(api: &Api, plan: &Plan, destinations: Destinations, narrows: b
         let images =
             plan.images.iter().zip(&routes).filter(|(image, _)| image.subject.is_some() == are_attached);
         let pushes = stream::iter(images).map(|(image, (name, route))| async move {
-            let title = image
-                .tag
-                .as_ref()
-                .map_or_else(|| format!("{name}@{}", image.digest), |tag| format!("{name}:{tag}"));
-            (title, pusher.push(image, route).await)
+            (image.under(name), pusher.push(image, route).await)
         });
         let mut pushes = pushes.buffered(PARALLEL_IMAGES);
         while let Some((title, result)) = pushes.next().await {
@@ -126,6 +139,6 @@ async fn push_all(api: &Api, plan: &Plan, destinations: Destinations, narrows: b
         }
     }
     eprintln!("pushed {}; sent {}", count(pushed, "image"), meter.finish());
-    ensure!(failed == 0, "{failed} could not be pushed");
+    ensure!(failed == 0, "{} could not be pushed", count(failed, "image"));
     Ok(())
 }

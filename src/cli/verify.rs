@@ -6,12 +6,12 @@ use anyhow::Context;
 use bytesize::ByteSize;
 use clap::Args;
 use futures_util::TryStreamExt;
-use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 use tokio::io::AsyncBufReadExt;
 use tokio_util::io::StreamReader;
 
 use super::api::{Api, Place};
+use super::meter::Meter;
 use super::print;
 use crate::cache::Verification;
 
@@ -46,19 +46,13 @@ impl Verify {
 async fn follow(api: &Api) -> anyhow::Result<Verification> {
     let response = api.send(api.request(Method::POST, "/api/verify")).await?;
     let mut lines = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)).lines();
-    let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
-    let (bar, mut last, mut tenths) = (ProgressBar::new(0).with_style(style), None, 0);
+    let (meter, mut last) = (Meter::new("checked", Some(0))?, None);
     while let Some(line) =
         lines.next_line().await.context("the check broke off; the server's log says why")?
     {
         let report: &Verification = last.insert(serde_json::from_str(&line)?);
-        bar.set_length(report.total_bytes);
-        bar.set_position(report.bytes);
-        let reached = report.bytes * 10 / report.total_bytes.max(1);
-        if bar.is_hidden() && std::mem::replace(&mut tenths, reached) < reached {
-            eprintln!("checked {} of {} files", report.files, report.total_files);
-        }
+        meter.reach(report.bytes, report.total_bytes);
     }
-    bar.finish_and_clear();
+    meter.finish();
     last.context("the server reported nothing")
 }

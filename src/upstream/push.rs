@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::error::{Result, UpstreamError};
-use super::reply::Reply;
 use super::route::Route;
-use super::transport::{Payload, Request, follow};
+use super::transport::{Request, follow};
 use crate::oci::{Descriptor, Manifest, Reference, Repository};
+
+/// Times `upstreamStall`: a registry may copy a large blob within its storage before it answers.
+const UPLOAD_PATIENCE: u32 = 15;
 
 impl Route {
     /// `content` is asked again if the upload has to be repeated. If the registry can mount the blob
@@ -17,7 +24,7 @@ impl Route {
         &self,
         blob: Descriptor,
         from: Option<&Repository>,
-        content: Payload,
+        content: impl Fn() -> BoxStream<'static, anyhow::Result<Bytes>> + Send + Sync + 'static,
     ) -> Result<()> {
         let server = self.origin();
         let mut begin = server.request(Method::POST, "blobs/uploads/", sized(0));
@@ -38,12 +45,26 @@ impl Route {
         to.url.query_pairs_mut().append_pair("digest", &blob.digest.to_string());
         let mut headers = sized(blob.size);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/octet-stream"));
-        let request = Request { method: Method::PUT, headers, payload: Some(content), ..Request::get(to) };
-        let reply = match server.endpoint.is_own(&request.to.url) {
-            true => server.send(&request).await?,
-            false => server.endpoint.transport.send(request).await?,
+        let progress = Arc::new(Notify::new());
+        let sending = Arc::clone(&progress);
+        let payload = Arc::new(move || {
+            let sending = Arc::clone(&sending);
+            reqwest::Body::wrap_stream(content().inspect(move |_| sending.notify_one()))
+        });
+        let request = Request { method: Method::PUT, headers, payload: Some(payload), ..Request::get(to) };
+        let upload = async {
+            match server.endpoint.is_own(&request.to.url) {
+                true => server.send(&request).await,
+                false => server.endpoint.transport.send(request).await,
+            }
         };
-        reply.success().await.map(drop)
+        let patience = self.upstream.timeouts.upstream_stall.saturating_mul(UPLOAD_PATIENCE);
+        tokio::select! {
+            reply = upload => reply?.success().await.map(drop),
+            () = async { while timeout(patience, progress.notified()).await.is_ok() {} } => {
+                Err(UpstreamError::silence(server.endpoint.authority(), patience))
+            }
+        }
     }
 
     /// Says whether the registry has taken note of the manifest's subject.
@@ -53,7 +74,7 @@ impl Route {
         headers.insert(header::CONTENT_TYPE, manifest.media_type.header());
         let request = server.request(Method::PUT, &format!("manifests/{reference}"), headers);
         let request = Request { payload: Some(Arc::new(move || bytes.clone().into())), ..request };
-        let reply: Reply = server.attempt(async { server.send(&request).await?.success().await }).await?;
+        let reply = server.attempt(async { server.send(&request).await?.success().await }).await?;
         Ok(reply.header("oci-subject").is_some())
     }
 }

@@ -1,6 +1,7 @@
 //! `/api`: both sides of an air gap.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
@@ -20,6 +21,7 @@ use crate::cache::Miss;
 /// Its body is streamed, and has no limit but the cache's.
 pub const IMPORT: &str = "/api/import";
 const CHUNKS_AHEAD: usize = 32;
+const LINGER: Duration = Duration::from_secs(2);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -68,10 +70,7 @@ async fn import(
     Query(query): Query<ImportQuery>,
     body: Body,
 ) -> Result<Json<Vec<Imported>>, ApiError> {
-    let mut name = query.name;
-    name.iter_mut().try_for_each(|name| app.cache.view().config.qualify(name)).map_err(ApiError::bad)?;
-    let options =
-        ImportOptions { name: name.map(|it| it.parse()).transpose().map_err(ApiError::bad)?, is_thin: false };
+    let options = ImportOptions::named(&app.cache, query.name)?;
     // The network is read ahead of the thread that unpacks.
     let (sender, mut receiver) = tokio::sync::mpsc::channel(CHUNKS_AHEAD);
     let mut chunks = body.into_data_stream().map_err(std::io::Error::other);
@@ -82,16 +81,22 @@ async fn import(
         drop(sender);
         // A client that is still sending would see a reset instead of the answer.
         let rest = chunks.try_for_each(|_| async { Ok(()) });
-        tokio::spawn(tokio::time::timeout(std::time::Duration::from_secs(2), rest));
+        tokio::spawn(tokio::time::timeout(LINGER, rest));
     };
     let source =
         SyncIoBridge::new(StreamReader::new(futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx))));
     let (imported, ()) = tokio::join!(bundle::import(&app.cache, source, &options), receive);
-    imported.map(Json).map_err(|error| match error {
-        ImportError::Cache(error) => error.into(),
-        ImportError::NoRoom(_) => ApiError::new(StatusCode::INSUFFICIENT_STORAGE, error),
-        ImportError::Bad(_) | ImportError::Nameless => ApiError::bad(error),
-    })
+    Ok(Json(imported?))
+}
+
+impl From<ImportError> for ApiError {
+    fn from(error: ImportError) -> Self {
+        match error {
+            ImportError::Cache(error) => error.into(),
+            ImportError::NoRoom(_) => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),
+            ImportError::Bad(_) | ImportError::Nameless => Self::bad(error),
+        }
+    }
 }
 
 /// List what clients asked for and did not get.
