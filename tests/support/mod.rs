@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod admin;
+mod archive;
 mod client;
 pub mod image;
 mod login;
@@ -16,6 +17,7 @@ mod tls;
 use std::time::{Duration, Instant};
 
 pub use admin::EXECUTIONS;
+pub use archive::Archive;
 pub use client::{Answer, CONCURRENT_LAYERS, Client};
 pub use image::{Content, Image};
 pub use login::{Challenge, Login};
