@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::rig::{APP, Publisher};
+use crate::rig::{APP, Publisher, assert_signed};
 use crate::support::programs::Shell;
 
 #[tokio::test]
@@ -61,41 +61,16 @@ async fn helm_pulls_a_named_version_and_finds_the_newest() {
     origin.assert_only_layerhaul_came_and_took_each_blob_once();
 }
 
-/// Signs the image in one of cosign's forms, verifies it through layerhaul, and returns the type
-/// of the signature that was found: cosign falls back from one form to the other without a word.
-async fn sign_and_verify(form: &str, verify_options: &str) -> Value {
+#[tokio::test]
+#[ignore = "needs cosign, docker-registry, crane and busybox"]
+async fn cosign_verifies_a_bundle_and_a_signature_tag() {
     let mut publisher = Publisher::start().await;
     let digest = publisher.push_app(APP).await;
-    publisher.shell.export("COSIGN_PASSWORD", "");
-    publisher.shell.run("cosign generate-key-pair").await;
-    let sign = "cosign sign --yes --key cosign.key --use-signing-config=false --tlog-upload=false";
-    publisher.shell.run(&format!("{sign} {form} {}/demo/app@{digest}", publisher.address())).await;
-
-    let shell = Shell::new();
-    shell.write("cosign.pub", publisher.shell.read("cosign.pub"));
-    shell.write("root.json", r#"{"mediaType":"application/vnd.dev.sigstore.trustedroot+json;version=0.1"}"#);
+    let key = publisher.sign(&format!("demo/app@{digest}")).await;
     let origin = publisher.open_to_all().await;
     let proxy = origin.start_proxy();
 
-    let verify = "cosign verify --key cosign.pub --insecure-ignore-tlog";
-    let verified = shell.run(&format!("{verify} {form} {verify_options} {}/{APP}", proxy.address())).await;
+    assert_signed(&Shell::new(), &key, &format!("{}/{APP}", proxy.address()), &digest).await;
 
     origin.assert_only_layerhaul_came_and_took_each_blob_once();
-    let claims = &serde_json::from_str::<Value>(&verified).unwrap()[0]["critical"];
-    assert_eq!(claims["image"]["docker-manifest-digest"], digest);
-    claims["type"].clone()
-}
-
-#[tokio::test]
-#[ignore = "needs cosign, docker-registry, crane and busybox"]
-async fn cosign_verifies_a_bundle() {
-    // Without a root of its own, cosign would download the public one.
-    let found = sign_and_verify("--new-bundle-format=true", "--trusted-root root.json").await;
-    assert_eq!(found, "https://sigstore.dev/cosign/sign/v1");
-}
-
-#[tokio::test]
-#[ignore = "needs cosign, docker-registry, crane and busybox"]
-async fn cosign_verifies_a_signature_tag() {
-    assert_eq!(sign_and_verify("--new-bundle-format=false", "").await, "cosign container image signature");
 }

@@ -9,11 +9,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod air_gap;
+mod archives;
 mod artifacts;
 mod images;
 mod logins;
 mod policies;
 mod preheat;
 mod private;
+mod push;
 mod rig;
 mod setup;

@@ -14,7 +14,11 @@ pub struct Containerd {
 
 impl Containerd {
     pub async fn start() -> Self {
-        let shell = Shell::new();
+        Self::start_for(Shell::new()).await
+    }
+
+    /// It reads the shell's `hosts` directory.
+    pub async fn start_for(shell: Shell) -> Self {
         let hosts = format!("registry = {{config_path = {:?}}}", shell.home().join("hosts"));
         Self::write_config(&shell, &hosts);
         Self::start_in(shell).await
@@ -75,7 +79,7 @@ impl Containerd {
     }
 
     /// In the CRI's namespace, so that both ways of pulling see the same images.
-    async fn ctr(&self, arguments: &str) -> String {
+    pub async fn ctr(&self, arguments: &str) -> String {
         self.shell
             .run(&format!("ctr --address {} --namespace k8s.io {arguments}", self.socket().display()))
             .await

@@ -67,6 +67,19 @@ impl Publisher {
         self.shell.run(&format!("helm push --plain-http web-{version}.tgz {target}")).await;
     }
 
+    /// Signs in both of cosign's forms, and returns the public key.
+    pub async fn sign(&mut self, image: &str) -> String {
+        self.shell.export("COSIGN_PASSWORD", "");
+        self.shell.run("cosign generate-key-pair").await;
+        let sign = "cosign sign --yes --key cosign.key --use-signing-config=false --tlog-upload=false";
+        for is_bundle in [true, false] {
+            self.shell
+                .run(&format!("{sign} --new-bundle-format={is_bundle} {}/{image}", self.address()))
+                .await;
+        }
+        self.shell.read("cosign.pub")
+    }
+
     pub async fn open_to_all(self) -> Origin {
         self.reopen("").await
     }

@@ -17,11 +17,21 @@ const COMMAND_DEADLINE: Duration = Duration::from_secs(90);
 pub struct Shell {
     home: TempDir,
     variables: Vec<(&'static str, OsString)>,
+    prefix: String,
 }
 
 impl Shell {
     pub fn new() -> Self {
-        Self { home: TempDir::with_prefix("layerhaul-").unwrap(), variables: Vec::new() }
+        Self {
+            home: TempDir::with_prefix("layerhaul-").unwrap(),
+            variables: Vec::new(),
+            prefix: String::new(),
+        }
+    }
+
+    /// Runs everything through a command that ends by executing its arguments.
+    pub fn through(self, prefix: &str) -> Self {
+        Self { prefix: prefix.into(), ..self }
     }
 
     pub fn home(&self) -> &Path {
@@ -59,7 +69,7 @@ impl Shell {
 
     /// Prepares a command line whose arguments are separated by spaces.
     pub fn command(&self, line: &str) -> Command {
-        let mut words = line.split_whitespace();
+        let mut words = self.prefix.split_whitespace().chain(line.split_whitespace());
         let mut command = isolated(words.next().unwrap());
         command.args(words).current_dir(self.home());
         command.env("HOME", self.home()).envs(self.variables.iter().cloned());
