@@ -52,6 +52,7 @@ impl Serve {
         let server = Server::open(config).await?;
         server.declare().await?;
         let listener = listen_on(address).with_context(|| format!("cannot listen on {address}"))?;
+        server.get_ready().await;
         // Serving matters more than a closed stdout.
         print(greeting(&server.cache().view().config, listener.local_addr()?)).ok();
         let stop = async {

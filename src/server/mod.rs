@@ -70,6 +70,16 @@ impl Server {
         Ok(self.app.preheater.declare(&self.cache().view().config).await?)
     }
 
+    /// Comes before the server is announced, since a command may then look for its local socket at once.
+    pub async fn get_ready(self: &Arc<Self>) {
+        if let Err(error) = self.app.preheater.resume().await {
+            tracing::error!("cannot resume preheats: {error}");
+        }
+        if let Err(error) = self.listen_locally() {
+            tracing::warn!("commands on this machine will need --server: {error:#}");
+        }
+    }
+
     /// Serves until `stop`, and then lets running transfers finish.
     pub async fn run(
         self: Arc<Self>,
@@ -77,12 +87,6 @@ impl Server {
         reloader: Reloader,
         stop: impl Future<Output = ()>,
     ) {
-        if let Err(error) = self.app.preheater.resume().await {
-            tracing::error!("cannot resume preheats: {error}");
-        }
-        if let Err(error) = self.listen_locally() {
-            tracing::warn!("commands on this machine will need --server: {error:#}");
-        }
         tokio::select! {
             () = self.accept(listener) => {}
             () = reloader.watch(self.cache()) => {}
