@@ -5,8 +5,10 @@ use std::time::Duration;
 use crate::cold::Cold;
 use crate::hits::{Credentials, Hits, Object};
 use crate::measure::Measure::{self, Cpu, Fetched, FirstByte, Heap, LinkUse, Requests, Throughput, Time};
-use crate::measure::Target::{self, AsCostly, AsFast, AtLeast, AtMost, Beside};
-use crate::server::Contender::{self, Anonymous, Crane, Direct, DockerRegistry, Idle, Nginx};
+use crate::measure::Target::{self, AsCostly, AsFast, AsFastAsEither, AtLeast, AtMost, Beside};
+use crate::server::Contender::{
+    self, Anonymous, Crane, Direct, Disk, DockerRegistry, Idle, Nginx, Sha256, Skopeo,
+};
 use crate::support::{KIB, Link, MIB};
 
 const SMALL_BLOB: Object = Object::Blob(8 * KIB);
@@ -30,12 +32,26 @@ pub enum Work {
     PreheatAgain { images: u64, link: Link },
     List { images: u64 },
     Policy { tags: usize, link: Link },
+    Export,
+    Import,
+    ColdExport(Link),
+    ImportSaved { images: u64, layers: u64, size: usize },
+    Push(Vec<usize>),
     Start { blobs: usize },
 }
 
 pub fn all() -> Vec<Case> {
-    let groups =
-        [hits(), cold_pulls(), other_links(), tls_hits(), authenticated_hits(), preheats(), vec![start()]];
+    let groups = [
+        hits(),
+        cold_pulls(),
+        other_links(),
+        tls_hits(),
+        authenticated_hits(),
+        preheats(),
+        bundles(),
+        pushes(),
+        vec![start()],
+    ];
     groups.into_iter().flatten().collect()
 }
 
@@ -207,6 +223,48 @@ fn preheats() -> Vec<Case> {
             peers: &[],
             targets: vec![(Time, AtMost(1.0))],
         },
+    ]
+}
+
+fn bundles() -> Vec<Case> {
+    let large = |name, description, work| Case {
+        name,
+        description,
+        work,
+        peers: &[Sha256, Disk],
+        targets: vec![(Throughput, AsFastAsEither([(0.7, Sha256), (1.0, Disk)])), SMALL_HEAP],
+    };
+    vec![
+        large("export-warm", "a bundle of --bundle-size from a warm cache", Work::Export),
+        large("import-bundle", "a bundle of --bundle-size into an empty cache", Work::Import),
+        Case {
+            name: "export-cold",
+            description: "50 images with 5 shared base layers, 755 MiB in all, shaped",
+            work: Work::ColdExport(link(50, 25, 125)),
+            peers: &[Skopeo],
+            targets: vec![(Time, AsFast(2.0, Skopeo)), ONE_DOWNLOAD],
+        },
+        Case {
+            name: "import-saved",
+            description: "`docker save` of 100 images with 40 layers of 16 KiB each",
+            work: Work::ImportSaved { images: 100, layers: 40, size: 16 * KIB },
+            peers: &[],
+            targets: vec![SMALL_HEAP],
+        },
+    ]
+}
+
+fn pushes() -> Vec<Case> {
+    let case = |name, description, layers| Case {
+        name,
+        description,
+        work: Work::Push(layers),
+        peers: &[DockerRegistry],
+        targets: vec![(Time, AsFast(1.0, DockerRegistry)), SMALL_HEAP],
+    };
+    vec![
+        case("push-large", "crane pushes layers of 30, 200, 12 and 2 MiB", mebibytes(&[30, 200, 12, 2])),
+        case("push-small", "crane pushes 100 layers of 100 KiB", vec![100 * KIB; 100]),
     ]
 }
 

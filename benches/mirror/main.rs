@@ -1,6 +1,6 @@
 //! Measures layerhaul beside nginx and docker-registry, and prints a Markdown table.
 //!
-//! It needs Linux, two cores, and `nginx`, `docker-registry`, `crane`, `wrk` and `taskset` on the path.
+//! It needs Linux, two cores, and `nginx`, `docker-registry`, `crane`, `skopeo`, `wrk` and `taskset` on the path.
 //! `cargo bench --bench mirror -- --help` shows how to run a part of it.
 
 // A broken measurement should stop the run on the spot.
@@ -9,6 +9,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod bundles;
 mod cases;
 mod cold;
 mod hits;
@@ -16,6 +17,7 @@ mod measure;
 mod nginx;
 mod policy;
 mod preheat;
+mod push;
 mod report;
 mod server;
 mod start;
@@ -38,6 +40,9 @@ struct Options {
     /// How long wrk runs each time
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
     seconds: u32,
+    /// The size of the bundle that is exported and imported, in MiB
+    #[arg(long, default_value_t = 5120, value_parser = clap::value_parser!(u32).range(1..))]
+    bundle_size: u32,
     /// Leave these peers out
     #[arg(long, value_name = "PEER", value_delimiter = ',')]
     without: Vec<Contender>,
@@ -60,8 +65,9 @@ impl Options {
     }
 
     fn contenders(&self, case: &Case, round: u32) -> Vec<Contender> {
-        // docker-registry is the base of no target, and would take most of the time.
-        let is_due = |peer| peer != Contender::DockerRegistry || round == 0;
+        // As a proxy, docker-registry is the base of no target, and would take most of the time.
+        let is_push = matches!(case.work, Work::Push(_));
+        let is_due = |peer| peer != Contender::DockerRegistry || round == 0 || is_push;
         let peers = case.peers.iter().copied();
         let peers = peers.filter(|&peer| is_due(peer) && !self.alone && !self.without.contains(&peer));
         let mut contenders: Vec<_> = peers.chain([Contender::Layerhaul]).collect();
@@ -119,6 +125,28 @@ async fn run(case: Case, options: &Options) -> Outcome {
         Work::Policy { tags, link } => {
             let bench = policy::ManyTags::on(*tags, *link);
             interleave(&case, options, async |contender| bench.sample(contender).await).await
+        }
+        Work::Export | Work::Import => {
+            let bench = bundles::Large::of(options.bundle_size as usize * support::MIB);
+            interleave(&case, options, async |contender| match contender {
+                Contender::Sha256 => bench.hash(),
+                Contender::Disk => bench.write(),
+                _ if matches!(case.work, Work::Export) => bench.export(),
+                _ => bench.import(),
+            })
+            .await
+        }
+        Work::ColdExport(link) => {
+            let bench = preheat::Rollout::on(*link);
+            interleave(&case, options, async |contender| bench.export_all(contender).await).await
+        }
+        Work::ImportSaved { images, layers, size } => {
+            let bench = bundles::Saved::with(*images, *layers, *size);
+            interleave(&case, options, async |_| bench.import()).await
+        }
+        Work::Push(layers) => {
+            let bench = push::Layout::with(layers);
+            interleave(&case, options, async |contender| bench.push(contender).await).await
         }
         Work::Start { blobs } => {
             let mut bench = start::Bench::holding(*blobs).await;

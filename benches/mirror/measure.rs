@@ -26,7 +26,7 @@ pub enum Measure {
     Fetched,
     /// The size of the content, over what the link could have carried in that time.
     LinkUse,
-    /// The server's peak `RssAnon`, in bytes.
+    /// The peak `RssAnon` of the server, and of an export or import beside it, in bytes.
     Heap,
 }
 
@@ -79,6 +79,8 @@ impl Measure {
 pub enum Target {
     /// At least this many times as fast as a peer.
     AsFast(f64, Contender),
+    /// It is enough to reach one of the two.
+    AsFastAsEither([(f64, Contender); 2]),
     /// At most this many times what a peer spends.
     AsCostly(f64, Contender),
     AtMost(f64),

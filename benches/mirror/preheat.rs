@@ -1,15 +1,15 @@
-//! Preheats, and listing what they leave behind.
+//! Preheats and cold exports, and listing what they leave behind.
 
 use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::cold;
 use crate::measure::{Measure, Sample};
 use crate::server::{Contender, REPOSITORY, Setup, TAG, UPSTREAM};
 use crate::support::programs::Shell;
 use crate::support::{Content, EXECUTIONS, Image, KIB, Link, MIB, Proxy, Registry, eventually};
 use crate::usage::Meter;
+use crate::{bundles, cold};
 
 const ROLLOUT_IMAGES: usize = 50;
 const BASE_LAYERS: usize = 5;
@@ -91,7 +91,7 @@ impl Rollout {
 
     pub async fn fetch_all(&self, contender: Contender) -> Sample {
         let mut sample = if contender == Contender::Crane {
-            self.pull_with_crane().await
+            self.pull_with(|image, _| format!("crane pull --format oci {image} layout")).await
         } else {
             let proxy = self.catalog.start_proxy();
             timed(&proxy, self.catalog.preheat(&proxy)).await
@@ -102,16 +102,30 @@ impl Rollout {
         sample
     }
 
-    /// Into one OCI layout, so that crane too can skip the layers that it has.
-    async fn pull_with_crane(&self) -> Sample {
+    pub async fn export_all(&self, contender: Contender) -> Sample {
+        let mut sample = if contender == Contender::Skopeo {
+            // The layers are noise, which it would otherwise compress.
+            let copy =
+                "skopeo copy --src-tls-verify=false --preserve-digests --dest-oci-accept-uncompressed-layers";
+            self.pull_with(|image, name| format!("{copy} docker://{image} oci:layout:{name}")).await
+        } else {
+            let proxy = self.catalog.start_proxy();
+            let images: Vec<_> = self.catalog.repositories.iter().map(|it| format!("{it}:{TAG}")).collect();
+            bundles::timed(&proxy, &format!("export -o site.tar {}", images.join(" ")))
+        };
+        sample.insert(Measure::Fetched, self.catalog.upstream.blob_bytes_sent() as f64 / self.bytes as f64);
+        sample
+    }
+
+    /// Into one OCI layout, so that the peer too can skip the layers that it has. `command` is given
+    /// each image, and its repository.
+    async fn pull_with(&self, command: impl Fn(&str, &str) -> String) -> Sample {
         let (Catalog { upstream, repositories }, shell) = (&self.catalog, Shell::new());
         rustix::fs::sync();
         upstream.reset_counts();
         let start = Instant::now();
         for repository in repositories {
-            shell
-                .run(&format!("crane pull --format oci {}/{repository}:{TAG} layout", upstream.address()))
-                .await;
+            shell.run(&command(&format!("{}/{repository}:{TAG}", upstream.address()), repository)).await;
         }
         Sample::from([(Measure::Time, start.elapsed().as_secs_f64())])
     }

@@ -39,6 +39,14 @@ impl Outcome {
                 let ratio = speedup(peer)?;
                 (format!("{ratio:.2}× as fast as {peer}"), format!("≥ {least}×"), Some(ratio >= least))
             }
+            Target::AsFastAsEither([(least, peer), (other_least, other)]) => {
+                let (ratio, other_ratio) = (speedup(peer)?, speedup(other)?);
+                (
+                    format!("{ratio:.2}× as fast as {peer}, {other_ratio:.2}× as {other}"),
+                    format!("≥ {least}×, or ≥ {other_least}×"),
+                    Some(ratio >= least || other_ratio >= other_least),
+                )
+            }
             Target::AsCostly(most, peer) => {
                 let ratio = ours / self.value(peer, measure)?;
                 (format!("{ratio:.2}× that of {peer}"), format!("≤ {most}×"), Some(ratio <= most))

@@ -30,6 +30,12 @@ pub enum Contender {
     Crane,
     /// layerhaul, with no preheat running
     Idle,
+    /// skopeo, copying one image after another with no proxy
+    Skopeo,
+    /// One core, hashing from memory
+    Sha256,
+    /// Writing a file and syncing it
+    Disk,
 }
 
 impl fmt::Display for Contender {
@@ -88,7 +94,7 @@ impl<'a> Setup<'a> {
                     (registry, shell),
                 )
             }
-            Contender::Direct | Contender::Crane => Server::new(self.upstream.url(), None, ()),
+            _ => Server::new(self.upstream.url(), None, ()),
         }
     }
 }

@@ -21,7 +21,7 @@ pub use archive::Archive;
 pub use client::{Answer, CONCURRENT_LAYERS, Client};
 pub use image::{Content, Image};
 pub use login::{Challenge, Login};
-pub use proxy::{Launch, Proxy, heap_of, layerhaul, wait_patiently};
+pub use proxy::{Launch, Proxy, heap_if_running, heap_of, layerhaul, wait_patiently};
 pub use registry::{Auth, Fault, Injected, Kind, Link, On, Registry, Reply, Seen, Service, Settings};
 pub use tls::{Authority, Identity};
 

@@ -250,9 +250,13 @@ impl Proxy {
 
 /// A process's resident memory that no file backs, in bytes.
 pub fn heap_of(pid: u32) -> usize {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-    field.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+    heap_if_running(pid).expect("the process runs")
+}
+
+pub fn heap_if_running(pid: u32) -> Option<usize> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+    Some(field.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024)
 }
 
 fn split_series(series: &str) -> (&str, Vec<&str>) {
