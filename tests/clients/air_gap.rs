@@ -29,7 +29,8 @@ async fn a_site_with_no_way_out_runs_verifies_and_pushes() {
     let key = publisher.sign(&format!("demo/app@{digest}")).await;
     publisher.push_chart("charts", "0.1.0").await;
     let (outside, origin) = (&publisher.shell, publisher.address());
-    outside.write("outside.yaml", format!("{{dataDir: cache, upstreams: {{{VENDOR}: {{url: 'http://{origin}'}}}}, defaultUpstream: {VENDOR}}}"));
+    let upstreams = format!("upstreams: {{{VENDOR}: {{url: 'http://{origin}'}}}}");
+    outside.write("outside.yaml", format!("dataDir: cache\ndefaultUpstream: {VENDOR}\n{upstreams}"));
     outside.write("images.txt", format!("{VENDOR}/{APP}\n{VENDOR}/charts/web:0.1.0\n"));
     let export = format!("{LAYERHAUL} export --config outside.yaml -f images.txt");
     outside.run(&format!("{export} -o site.tar")).await;

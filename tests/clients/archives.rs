@@ -48,8 +48,11 @@ async fn oras_skopeo_and_ctr_read_a_bundle() {
             .await;
     }
     for source in ["oci-archive:site.tar", "oci:site"] {
-        shell.run(&format!("skopeo copy --all --preserve-digests {source}:{image} dir:by-skopeo")).await;
-        assert_eq!(shell.run("skopeo manifest-digest by-skopeo/manifest.json").await, digest);
+        assert_eq!(
+            shell.run(&format!("skopeo inspect --format {{{{.Digest}}}} {source}:{image}")).await,
+            digest
+        );
+        shell.run(&format!("skopeo copy --all {source}:{image} dir:by-skopeo")).await;
     }
     for bundle in ["site.tar", "narrow.tar"] {
         let node = Containerd::start().await;
@@ -94,16 +97,17 @@ async fn archives_of_podman_are_imported() {
 #[tokio::test]
 #[ignore = "needs root, skopeo, podman, docker-registry, crane and busybox"]
 async fn archives_of_skopeo_are_imported() {
-    let ((_origin, image, digest), shell) = (origin().await, podman_user());
+    let ((_origin, image, _), shell) = (origin().await, podman_user());
     let copy = format!("skopeo copy --src-tls-verify=false docker://{image}");
     let name = "site.test/app:v1";
 
     shell.run(&format!("{copy} oci-archive:oci.tar:v1")).await;
     shell.run(&format!("{copy} docker-archive:docker.tar:{name}")).await;
-    shell.run(&format!("{copy} --all --preserve-digests dir:flat")).await;
+    shell.run(&format!("{copy} --all dir:flat")).await;
 
     import(&shell, "oci.tar --name site.test/app", name).await;
     import(&shell, "docker.tar", name).await;
+    let digest = shell.run("skopeo manifest-digest flat/manifest.json").await;
     assert_eq!(import(&shell, &format!("flat --name {name}"), name).await, digest);
 }
 

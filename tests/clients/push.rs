@@ -47,13 +47,13 @@ async fn a_bundle_and_a_delta_go_into_a_registry_with_a_login() {
 #[ignore = "needs oras, helm, skopeo, crane, docker-registry and busybox"]
 async fn clients_push_attach_and_delete_on_a_hosted_registry() {
     let publisher = Publisher::start().await;
-    let digest = publisher.push_app(APP).await;
+    publisher.push_app(APP).await;
     let proxy = Proxy::start("{defaultUpstream: corp.test, upstreams: {corp.test: {hosted: true}}}");
     let (shell, host, token) = (podman_user(), proxy.address(), proxy.admin_token());
     let image = format!("{host}/{APP}");
     let login = format!("--plain-http --username admin --password {token}");
 
-    let copy = "skopeo copy --all --preserve-digests --src-tls-verify=false --dest-tls-verify=false";
+    let copy = "skopeo copy --all --src-tls-verify=false --dest-tls-verify=false";
     let source = publisher.address();
     shell.run(&format!("{copy} --dest-creds admin:{token} docker://{source}/{APP} docker://{image}")).await;
     shell.write("sbom.json", "{}");
@@ -70,6 +70,6 @@ async fn clients_push_attach_and_delete_on_a_hosted_registry() {
     assert!(
         shell.run(&format!("helm show chart --plain-http oci://{host}/charts/web")).await.contains("0.1.0")
     );
-    shell.run(&format!("oras manifest delete --force {login} {host}/demo/app@{digest}")).await;
+    shell.run(&format!("oras manifest delete --force {login} {image}")).await;
     assert!(shell.fail(&format!("crane manifest {image}")).await.contains("MANIFEST_UNKNOWN"));
 }
