@@ -108,6 +108,14 @@ impl Metrics {
         self.durations[kind as usize].observe(took.as_secs_f64());
     }
 
+    /// Requests for manifests and blobs.
+    pub fn content_requests(&self, outcome: Outcome) -> u64 {
+        [Kind::Manifest, Kind::Blob]
+            .map(|kind| self.requests[kind as usize][outcome as usize].get())
+            .iter()
+            .sum()
+    }
+
     pub fn render(&self) -> String {
         TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
     }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use passwords::Overloaded;
-pub use tokens::TOKEN_LIFETIME;
+pub use tokens::{SESSION_LIFETIME, TOKEN_LIFETIME};
 pub use visitor::{Denial, Source, Visitor, client_address};
 
 use crate::clock::Moment;

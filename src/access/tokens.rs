@@ -17,6 +17,7 @@ use crate::oci::{Algorithm, Digest, Registry};
 pub const PREFIX: &str = "layerhaul.";
 /// A token grants nothing by itself: its holder's rights are checked on each request.
 pub const TOKEN_LIFETIME: Duration = Duration::from_hours(1);
+pub const SESSION_LIFETIME: Duration = Duration::from_hours(12);
 
 /// A local identity carries a hash of its secret, so that changing the secret ends the token.
 #[derive(Deserialize, Serialize)]
@@ -61,6 +62,29 @@ impl Access {
     }
 
     pub fn issue(&self, config: &Config, proof: &Proof, registry: Option<&Registry>) -> Option<String> {
+        self.seal_proof(config, proof, registry, ("token", TOKEN_LIFETIME))
+    }
+
+    pub(super) fn redeem(&self, config: &Config, token: &str) -> Option<(Proof, Option<Moment>)> {
+        self.open_proof(config, token, "token")
+    }
+
+    /// For a browser's cookie, which is no use as a token.
+    pub fn seal_session(&self, config: &Config, proof: &Proof) -> Option<String> {
+        self.seal_proof(config, proof, None, ("session", SESSION_LIFETIME))
+    }
+
+    pub fn open_session(&self, config: &Config, session: &str) -> Option<Proof> {
+        self.open_proof(config, session, "session").map(|(proof, _)| proof)
+    }
+
+    fn seal_proof(
+        &self,
+        config: &Config,
+        proof: &Proof,
+        registry: Option<&Registry>,
+        (purpose, lifetime): (&str, Duration),
+    ) -> Option<String> {
         let (registry, text) =
             (registry.map(Registry::to_string), |secret: &Secret| secret.expose().to_owned());
         let holder = match proof {
@@ -74,12 +98,12 @@ impl Access {
             }
             _ => Holder::Guest,
         };
-        let expiry = Moment::now().after(TOKEN_LIFETIME).micros();
-        Some(format!("{PREFIX}{}", self.sealer.seal("token", &(holder, expiry))?))
+        let expiry = Moment::now().after(lifetime).micros();
+        Some(format!("{PREFIX}{}", self.sealer.seal(purpose, &(holder, expiry))?))
     }
 
-    pub(super) fn redeem(&self, config: &Config, token: &str) -> Option<(Proof, Option<Moment>)> {
-        let (holder, expiry) = self.sealer.open("token", token.strip_prefix(PREFIX)?)?;
+    fn open_proof(&self, config: &Config, token: &str, purpose: &str) -> Option<(Proof, Option<Moment>)> {
+        let (holder, expiry) = self.sealer.open(purpose, token.strip_prefix(PREFIX)?)?;
         let audience =
             |registry: Option<String>| Audience::Challenged(registry.and_then(|it| it.parse().ok()));
         let proof = match holder {

@@ -1,18 +1,22 @@
-//! Every image that is held, read in one pass, so that listing thousands takes no query for each.
+//! The images that are held. The catalog says which are on a page, and only their manifests are read.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 
-use super::{Cache, Result};
-use crate::catalog::{InventoryRows, parse_key};
+use super::{Cache, Miss, Result};
+use crate::catalog::{self, ImageKey, Search, parse_key};
 use crate::clock::Moment;
 use crate::oci::{Digest, MANIFEST_LIMIT, Manifest, Name, Outline, Platform, Tag, Tree};
 use crate::store::{FileSpan, Store};
 use crate::task::blocking;
+
+const BATCH: usize = 250;
+/// So that files are read while the catalog answers.
+const PARALLEL_BATCHES: usize = 2;
 
 /// A manifest that has a tag, or is in no index.
 pub struct HeldImage {
@@ -38,97 +42,136 @@ impl HeldImage {
     }
 }
 
-#[derive(Default)]
-struct Holdings {
-    manifests: Vec<Digest>,
-    links: HashSet<Digest>,
-    tags: Vec<(Tag, Digest)>,
+pub struct ImagePage {
+    pub images: Vec<HeldImage>,
+    /// What the next page comes after, if there is one.
+    pub next: Option<ImageKey>,
 }
 
 impl Cache {
-    /// In order of name and tag.
+    /// All at once, in no set order.
     pub async fn images(&self) -> Result<Vec<HeldImage>> {
         self.core.store.scanned().await;
-        let (store, rows) = (Arc::clone(&self.core.store), self.core.catalog.inventory().await?);
-        Ok(blocking(move || {
-            let mut images: Vec<_> =
-                by_repository(rows).flat_map(|(key, held)| images_of(&store, &key, held)).collect();
-            let order = |it: &HeldImage| {
-                (it.name.clone(), it.tag.is_none(), it.tag.as_ref().map(Tag::to_string), !it.is_current)
-            };
-            images.sort_by_cached_key(order);
-            images
-        })
-        .await)
+        self.image_batches().try_concat().await
+    }
+
+    pub fn image_batches(&self) -> impl Stream<Item = Result<Vec<HeldImage>>> + Send {
+        let next = move |place: Option<Option<ImageKey>>| async move {
+            let Some(after) = place else { return Ok(None) };
+            let (rows, next) = self.image_rows(&Search::default(), after.as_ref(), BATCH).await?;
+            Result::Ok(Some((self.describe(rows), next.map(Some))))
+        };
+        stream::try_unfold(Some(None), next).try_buffered(PARALLEL_BATCHES).boxed()
+    }
+
+    pub async fn image_page(
+        &self,
+        search: &Search,
+        after: Option<&ImageKey>,
+        length: usize,
+    ) -> Result<ImagePage> {
+        let (rows, next) = self.image_rows(search, after, length).await?;
+        Ok(ImagePage { images: self.describe(rows).await?, next })
+    }
+
+    /// A page of [`Self::misses`], the latest first, and whether more follow.
+    pub async fn miss_page(&self, search: &Search, skip: usize, length: usize) -> Result<(Vec<Miss>, bool)> {
+        self.core.save_misses().await;
+        let mut rows = self.core.catalog.latest_misses(search, skip as i64, length as i64 + 1).await?;
+        let has_more = rows.len() > length;
+        rows.truncate(length);
+        Ok((self.still_missing(rows).await?, has_more))
+    }
+
+    async fn image_rows(
+        &self,
+        search: &Search,
+        after: Option<&ImageKey>,
+        length: usize,
+    ) -> Result<(Vec<(ImageKey, bool)>, Option<ImageKey>)> {
+        self.prepare_listing().await?;
+        let mut rows = self.core.catalog.images(search, after, length + 1).await?;
+        let has_more = rows.len() > length;
+        rows.truncate(length);
+        let next = rows.last().filter(|_| has_more).map(|(key, _)| key.clone());
+        Ok((rows, next))
+    }
+
+    /// Records the entries of indexes that an earlier version stored. The first listing waits for this.
+    pub(super) async fn prepare_listing(&self) -> catalog::Result<()> {
+        let record = async || {
+            for (repository, digest) in self.core.catalog.indexes_without_entries().await? {
+                let (store, Ok(digest)) = (Arc::clone(&self.core.store), digest.parse()) else { continue };
+                if let Some(outline) = blocking(move || outline(&store, &digest)).await {
+                    self.core.catalog.add_entries(&repository, &digest, &outline).await?;
+                }
+            }
+            Ok(())
+        };
+        self.core.entries_recorded.get_or_try_init(record).await.copied()
+    }
+
+    async fn describe(&self, rows: Vec<(ImageKey, bool)>) -> Result<Vec<HeldImage>> {
+        let store = Arc::clone(&self.core.store);
+        let roots = rows.iter().map(|(key, _)| (Arc::clone(&key.repository), key.digest)).collect();
+        let mut holdings = blocking(move || Holdings::on_disk(store, roots)).await;
+        let unheld = self.core.catalog.unheld(&Vec::from_iter(holdings.sizes.keys().cloned())).await?;
+        holdings.sizes.retain(|content, _| !unheld.contains(content));
+        Ok(blocking(move || rows.into_iter().filter_map(|row| holdings.image(row)).collect()).await)
     }
 }
 
-fn by_repository(rows: InventoryRows) -> impl Iterator<Item = ((Name, bool), Holdings)> {
-    let mut all: HashMap<String, Holdings> = HashMap::new();
-    for (name, digest) in rows.manifests {
-        all.entry(name).or_default().manifests.extend(digest.parse::<Digest>());
-    }
-    for (name, digest) in rows.links {
-        all.entry(name).or_default().links.extend(digest.parse::<Digest>());
-    }
-    for (name, digest, tag) in rows.tags {
-        all.entry(name).or_default().tags.extend(tag.parse().ok().zip(digest.parse().ok()));
-    }
-    all.into_iter().filter_map(|(name, holdings)| Some((parse_key(&name)?, holdings)))
+/// What some images consist of.
+struct Holdings {
+    store: Arc<Store>,
+    outlines: HashMap<Digest, Option<Arc<Outline>>>,
+    /// By repository.
+    sizes: HashMap<(Arc<str>, Digest), u64>,
 }
 
-fn images_of(store: &Store, &(ref name, is_stock): &(Name, bool), held: Holdings) -> Vec<HeldImage> {
-    let outline_of =
-        |digest: &Digest| Some(Manifest::parse(read(store, digest)?, digest.algorithm(), None).ok()?.outline);
-    let outlines: HashMap<Digest, Arc<Outline>> =
-        held.manifests.iter().filter_map(|it| Some((*it, outline_of(it)?))).collect();
-    let entries = outlines.values().flat_map(|outline| &outline.manifests).map(|entry| entry.digest);
-    let named: HashSet<_> = entries.chain(held.tags.iter().map(|(_, digest)| *digest)).collect();
-    let untagged =
-        held.manifests.iter().filter(|digest| !named.contains(digest)).map(|digest| (None, *digest));
+impl Holdings {
+    /// With every file below `manifests`, whether or not the repository may serve it.
+    fn on_disk(store: Arc<Store>, mut manifests: Vec<(Arc<str>, Digest)>) -> Self {
+        let (mut outlines, mut sizes, mut seen) = (HashMap::new(), HashMap::new(), HashSet::new());
+        while let Some((repository, digest)) = manifests.pop() {
+            let within = |digest| (Arc::clone(&repository), digest);
+            let found = outlines.entry(digest).or_insert_with(|| outline(&store, &digest));
+            let Some(found) = found.as_ref().filter(|_| seen.insert(within(digest))) else { continue };
+            let own = found.blobs().map(|blob| blob.digest).chain([digest]);
+            sizes.extend(own.filter_map(|digest| Some((within(digest), store.find(&digest)?.size))));
+            manifests.extend(found.manifests.iter().map(|entry| within(entry.digest)));
+        }
+        Self { store, outlines, sizes }
+    }
 
-    let mut seen_tags = HashSet::new();
-    let describe = |(tag, digest): (Option<Tag>, Digest)| {
-        let load = |digest| std::future::ready(Ok::<_, Infallible>(outlines.get(&digest).cloned()));
-        let (root, last_use) = (outlines.get(&digest)?, store.find(&digest)?.last_use());
+    fn image(
+        &self,
+        (ImageKey { repository, tag, digest }, is_current): (ImageKey, bool),
+    ) -> Option<HeldImage> {
+        let size_of = |digest: &Digest| self.sizes.get(&(Arc::clone(&repository), *digest));
+        let outline_of = |digest: &Digest| size_of(digest).and(self.outlines.get(digest)?.as_ref());
+        let load = |digest| std::future::ready(Ok::<_, Infallible>(outline_of(&digest).cloned()));
+        let (root, last_use) = (outline_of(&digest)?, self.store.find(&digest)?.last_use());
         let Ok(mut tree) = Tree::grow(digest, root, load).now_or_never()?;
         if let (Some(config), Some(only)) = (root.config, tree.leaves.first_mut()) {
-            only.platform = read(store, &config.digest).and_then(|config| Platform::from_json(&config));
+            only.platform = read(&self.store, &config.digest).and_then(|config| Platform::from_json(&config));
         }
         let leaves = tree.leaves.iter().map(|leaf| {
-            let blobs: Vec<_> = outlines
-                .get(&leaf.digest)
-                .into_iter()
-                .flat_map(|it| it.blobs())
-                .map(|it| it.digest)
-                .collect();
-            let is_held = |blob: &Digest| held.links.contains(blob) && store.find(blob).is_some();
-            let is_whole = outlines.contains_key(&leaf.digest) && blobs.iter().all(is_held);
-            ([&[leaf.digest], &blobs[..]].concat(), is_whole)
+            let blobs = outline_of(&leaf.digest).into_iter().flat_map(|it| it.blobs()).map(|it| it.digest);
+            let content: Vec<_> = [leaf.digest].into_iter().chain(blobs).collect();
+            let is_whole = content.iter().all(|it| size_of(it).is_some());
+            (content, is_whole)
         });
-        let (leaves, is_current) = (leaves.collect(), tag.clone().is_none_or(|tag| seen_tags.insert(tag)));
-        let mut image = HeldImage {
-            name: name.clone(),
-            is_stock,
-            tag,
-            is_current,
-            digest,
-            size: 0,
-            last_use,
-            tree,
-            leaves,
-        };
-        let own = image.content().filter(|it| held.links.contains(it) || outlines.contains_key(it));
-        image.size =
-            own.collect::<HashSet<_>>().into_iter().filter_map(|it| store.find(it)).map(|it| it.size).sum();
+        let (leaves, (name, is_stock)) = (leaves.collect(), parse_key(&repository)?);
+        let mut image =
+            HeldImage { name, is_stock, tag, is_current, digest, size: 0, last_use, tree, leaves };
+        image.size = image.content().collect::<HashSet<_>>().into_iter().filter_map(size_of).sum();
         Some(image)
-    };
-    held.tags
-        .iter()
-        .map(|(tag, digest)| (Some(tag.clone()), *digest))
-        .chain(untagged)
-        .filter_map(describe)
-        .collect()
+    }
+}
+
+fn outline(store: &Store, digest: &Digest) -> Option<Arc<Outline>> {
+    Some(Manifest::parse(read(store, digest)?, digest.algorithm(), None).ok()?.outline)
 }
 
 fn read(store: &Store, digest: &Digest) -> Option<Bytes> {

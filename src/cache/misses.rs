@@ -116,8 +116,12 @@ impl Cache {
     /// In order of name. What has arrived since is forgotten.
     pub async fn misses(&self) -> Result<Vec<Miss>> {
         self.core.save_misses().await;
+        self.still_missing(self.core.catalog.misses().await?).await
+    }
+
+    pub(super) async fn still_missing(&self, rows: Vec<MissRow>) -> Result<Vec<Miss>> {
         let (view, mut misses) = (self.view(), Vec::new());
-        for row in self.core.catalog.misses().await? {
+        for row in rows {
             let Ok(image) = row.image.parse::<ImageRef>() else { continue };
             let wanted = row.digest.parse().map_or_else(|_| image.reference(), Reference::Digest);
             if let Ok(target) = view.target(&image.name).await

@@ -40,9 +40,10 @@ use arc_swap::ArcSwap;
 pub use blobs::{Blob, Reading};
 pub use content::{Chunk, Content};
 pub use error::{CacheError, Result};
+pub use fill::Download;
 pub use gate::Puller;
 pub use intake::{Intake, IntakeError, Received};
-pub use inventory::HeldImage;
+pub use inventory::{HeldImage, ImagePage};
 pub use memory::HeldManifest;
 pub use misses::Miss;
 pub use pins::{Holder, Pin};
@@ -90,6 +91,7 @@ struct Core {
     pins: pins::Pins,
     stock: stock::Stock,
     misses: misses::Misses,
+    entries_recorded: tokio::sync::OnceCell<()>,
     uses: upkeep::Uses,
     file_checks: verify::Checks,
 }
@@ -112,6 +114,7 @@ impl Cache {
             pins: Default::default(),
             stock: Default::default(),
             misses: Default::default(),
+            entries_recorded: Default::default(),
             uses: Default::default(),
             file_checks: Default::default(),
         });

@@ -72,6 +72,7 @@ impl Cache {
     pub async fn keep_up(&self) {
         self.core.store.scanned().await;
         let follow = async {
+            super::error::warn_unless_saved(self.prepare_listing().await);
             loop {
                 self.follow_tags().await;
                 sleep(PERIOD).await;

@@ -17,7 +17,8 @@ impl Catalog {
     }
 
     pub async fn add_manifest(&self, repository: &str, manifest: &Manifest) -> Result<()> {
-        add_manifest(&self.writer, repository, manifest).await
+        add_manifest(&self.writer, repository, manifest).await?;
+        self.add_entries(repository, &manifest.digest, &manifest.outline).await
     }
 
     /// `None` unless the repository may serve this blob.
@@ -110,6 +111,7 @@ impl Catalog {
         let mut transaction = self.writer.begin().await?;
         for digest in digests {
             for statement in [
+                super::inventory::FORGET_ENTRIES,
                 "delete from links where digest = $1 and repository not like '+%'",
                 "delete from manifests where digest = $1 and repository not like '+%'",
                 "delete from tags where digest = $1 and repository not like '+%'",

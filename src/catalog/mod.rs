@@ -18,7 +18,7 @@ use sqlx::migrate::MigrateError;
 use sqlx::{AnyPool, ConnectOptions, Executor};
 
 pub use executions::{ExecutionFilter, ExecutionRow};
-pub use inventory::InventoryRows;
+pub use inventory::{ImageKey, Search};
 pub use misses::{MISS_LIMIT, MissRow};
 pub use pins::PinRow;
 pub use repositories::{RepositoryRecord, Visibility};

@@ -3,6 +3,7 @@
 
 mod demand;
 mod download;
+mod listing;
 mod pace;
 mod plan;
 mod ranges;
@@ -24,6 +25,7 @@ use crate::oci::Digest;
 use crate::store::{BlobFile, Entry};
 use crate::upstream::{self, BlobOrigin, Route, UpstreamError};
 use demand::Demand;
+pub use listing::Download;
 use ranges::RangeSet;
 
 #[derive(Clone, Default)]

@@ -14,9 +14,9 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::{ApiError, App, Routes, parse};
-use crate::cache::{Change, HeldImage, Holder, Wish};
+use crate::cache::{Change, HeldImage, Holder, Pin, Wish};
 use crate::clock::Moment;
-use crate::oci::{Digest, ImageRef, Selector};
+use crate::oci::{Digest, ImageRef, Name, Selector, Tag};
 use crate::preheat::{one_or_many, wishes};
 
 pub fn routes() -> Routes {
@@ -62,15 +62,8 @@ impl From<(Holder, Selector)> for ListedPin {
     }
 }
 
-/// List the images that are held, and lone blobs that are pinned.
-#[utoipa::path(get, path = "/api/images", responses((status = 200, body = [ListedImage]), (status = "default", body = ApiError)))]
-async fn list_images(State(app): State<Arc<App>>) -> Result<Json<Vec<ListedImage>>, ApiError> {
-    let mut pins = HashMap::<_, Vec<ListedPin>>::new();
-    for pin in app.cache.pins() {
-        let key = (pin.repository.clone(), pin.digest, pin.image.tag.clone());
-        pins.entry(key).or_default().push((pin.holder.clone(), pin.selector.clone()).into());
-    }
-    let describe = |image: HeldImage| {
+impl ListedImage {
+    pub fn new(image: &HeldImage, pins: &[Arc<Pin>]) -> Self {
         let whole = image.tree.leaves.iter().zip(&image.leaves).filter(|(_, (_, is_whole))| *is_whole);
         let whole: Vec<_> = whole
             .map(|(leaf, _)| &leaf.platform)
@@ -78,8 +71,7 @@ async fn list_images(State(app): State<Arc<App>>) -> Result<Json<Vec<ListedImage
             .collect();
         // A platform may be there in several compressions.
         let mut seen = HashSet::new();
-        let keys = [image.tag.clone(), None].map(|tag| (image.name.clone(), image.digest, tag));
-        ListedImage {
+        Self {
             name: image.name.to_string(),
             tag: image.tag.as_ref().filter(|_| image.is_current).map(ToString::to_string),
             digest: image.digest,
@@ -92,32 +84,54 @@ async fn list_images(State(app): State<Arc<App>>) -> Result<Json<Vec<ListedImage
                 .filter(|it| seen.insert(*it))
                 .map(ToString::to_string)
                 .collect(),
-            pins: keys
-                .iter()
-                .filter(|_| !image.is_stock)
-                .flat_map(|key| pins.remove(key))
-                .flatten()
-                .collect(),
+            pins: listed(pins),
             kept: image.is_stock,
         }
-    };
-    let mut listed: Vec<_> = app.cache.images().await?.into_iter().map(describe).collect();
-    listed.extend(pins.into_iter().map(|((name, digest, tag), pins)| {
+    }
+}
+
+fn listed(pins: &[Arc<Pin>]) -> Vec<ListedPin> {
+    pins.iter().map(|pin| (pin.holder.clone(), pin.selector.clone()).into()).collect()
+}
+
+/// The pins that have yet to be listed with an image.
+pub struct UnlistedPins(HashMap<(Name, Digest, Option<Tag>), Vec<Arc<Pin>>>);
+
+impl UnlistedPins {
+    pub fn new(pins: impl IntoIterator<Item = Arc<Pin>>) -> Self {
+        let mut all = HashMap::<_, Vec<_>>::new();
+        for pin in pins {
+            all.entry((pin.repository.clone(), pin.digest, pin.image.tag.clone())).or_default().push(pin);
+        }
+        Self(all)
+    }
+
+    pub fn take(&mut self, image: &HeldImage) -> Vec<Arc<Pin>> {
+        let keys = [image.tag.clone(), None].map(|tag| (image.name.clone(), image.digest, tag));
+        keys.iter().filter(|_| !image.is_stock).flat_map(|key| self.0.remove(key)).flatten().collect()
+    }
+}
+
+/// List the images that are held, by name and tag, and lone blobs that are pinned.
+#[utoipa::path(get, path = "/api/images", responses((status = 200, body = [ListedImage]), (status = "default", body = ApiError)))]
+async fn list_images(State(app): State<Arc<App>>) -> Result<Json<Vec<ListedImage>>, ApiError> {
+    let (mut pins, mut all) = (UnlistedPins::new(app.cache.pins()), Vec::new());
+    let mut batches = app.cache.image_batches();
+    while let Some(batch) = batches.try_next().await? {
+        for image in batch {
+            let listed = ListedImage::new(&image, &pins.take(&image));
+            let tag = image.tag.map(|tag| tag.to_string());
+            all.push(((image.name, tag.is_none(), tag, !image.is_current), listed));
+        }
+    }
+    all.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+    let lone = pins.0.into_iter().map(|((name, digest, tag), pins)| {
         let (name, tag, file) = (name.to_string(), tag.map(|tag| tag.to_string()), app.cache.file(&digest));
         let (size, last_use) = file.as_ref().map(|file| (file.size, file.last_use())).unwrap_or_default();
-        ListedImage {
-            name,
-            tag,
-            digest,
-            size,
-            last_use,
-            whole: file.is_some(),
-            platforms: Vec::new(),
-            pins,
-            kept: false,
-        }
-    }));
-    Ok(Json(listed))
+        let (whole, platforms, pins) = (file.is_some(), Vec::new(), listed(&pins));
+        ListedImage { name, tag, digest, size, last_use, whole, platforms, pins, kept: false }
+    });
+    Ok(Json(all.into_iter().map(|(_, listed)| listed).chain(lone).collect()))
 }
 
 #[derive(Default, Deserialize, Serialize, ToSchema)]
