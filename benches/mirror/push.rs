@@ -25,7 +25,7 @@ impl Layout {
     pub async fn push(&self, contender: Contender) -> Sample {
         if contender == Contender::DockerRegistry {
             let storage = Shell::new();
-            let quiet = "log: {level: fatal, accesslog: {disabled: true}}";
+            let quiet = "log: {level: error, accesslog: {disabled: true}}";
             let registry = DockerRegistry::start(&storage, "", quiet).await;
             return self.push_to(&registry.address.to_string(), registry.daemon.pid()).await;
         }

@@ -67,7 +67,12 @@ impl Importer<'_> {
                 }],
                 Err(_) => self.in_docker_list(&other).await?,
             },
-            (None, None) => return Err(ImportError::bad("it has no index.json or manifest.json at its top")),
+            (None, None) => {
+                let remedy = "if it wraps a directory or another archive, unpack it and import that";
+                return Err(ImportError::bad(format!(
+                    "it has no index.json or manifest.json at its top; {remedy}"
+                )));
+            }
         };
         if listed.is_empty() {
             return Err(ImportError::bad("it lists no image"));

@@ -69,7 +69,7 @@ pub async fn export(
             ensure!(left == 0, "it is smaller than its manifest says");
             Ok(())
         };
-        copy.await.with_context(|| format!("cannot export {} of {}", file.digest, file.name))?;
+        copy.await.with_context(|| format!("{} of {}", file.digest, file.name))?;
     }
     Ok(writer.finish()?)
 }

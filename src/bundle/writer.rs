@@ -123,9 +123,13 @@ impl Writer {
 
 /// Found out before the export, rather than by the rename after it.
 fn check_replaceable(directory: &Path, parent: &Path) -> io::Result<()> {
-    let Ok(mut entries) = fs::read_dir(directory) else { return Ok(()) };
-    if entries.next().is_some() || directory.metadata()?.dev() != parent.metadata()?.dev() {
-        return Err(io::Error::other("it is not empty, or is a mount point; name something inside it"));
+    let mut entries = match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        entries => entries?,
+    };
+    let is_mount_point = directory.metadata()?.dev() != parent.metadata()?.dev();
+    if entries.next().is_some() || is_mount_point || std::env::current_dir().is_ok_and(|it| it == directory) {
+        return Err(io::Error::other("the directory is not empty, or is in use; name something inside it"));
     }
     Ok(())
 }

@@ -48,7 +48,8 @@ impl Export {
             let plan: Plan = api.call(Method::POST, &path, Some(&choice)).await?;
             plan.notes.iter().for_each(|note| eprintln!("note: {note}"));
             let meter = Meter::new("exported", Some(plan.files_beyond(&held).map(|file| file.size).sum()))?;
-            bundle::export(&api.source, &plan, &held, writer, |bytes| meter.advance(bytes)).await?;
+            let written = bundle::export(&api.source, &plan, &held, writer, |bytes| meter.advance(bytes));
+            written.await.with_context(|| format!("cannot export to {}", output.display()))?;
 
             let attached = plan.images.iter().filter(|image| image.subject.is_some()).count();
             let left_out = Some(plan.files.len() - plan.files_beyond(&held).count()).filter(|it| *it > 0);

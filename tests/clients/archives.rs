@@ -37,7 +37,7 @@ async fn oras_skopeo_and_ctr_read_a_bundle() {
     let image = format!("{}/{APP}", origin.address());
     shell.write("outside.yaml", origin.config("") + "dataDir: cache");
     let export = format!("{LAYERHAUL} export --config outside.yaml {image} -o");
-    for output in ["site.tar", "site", "narrow.tar --platform linux/amd64"] {
+    for output in ["site.tar", "site", "narrow.tar --platform linux/amd64 --no-referrers"] {
         shell.run(&format!("{export} {output}")).await;
     }
 
@@ -54,9 +54,10 @@ async fn oras_skopeo_and_ctr_read_a_bundle() {
         );
         shell.run(&format!("skopeo copy --all {source}:{image} dir:by-skopeo")).await;
     }
-    for bundle in ["site.tar", "narrow.tar"] {
+    // ctr would try to unpack the signatures too.
+    for (bundle, option) in [("site.tar", "--no-unpack"), ("narrow.tar", "")] {
         let node = Containerd::start().await;
-        node.ctr(&format!("images import {}", shell.home().join(bundle).display())).await;
+        node.ctr(&format!("images import {option} {}", shell.home().join(bundle).display())).await;
         assert_eq!(node.run(&image).await, GREETING);
     }
     let name = "site.test/app:v1";

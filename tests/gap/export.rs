@@ -256,5 +256,6 @@ async fn the_output_goes_where_a_link_leads_and_replaces_no_directory() {
     let mode = |name| gap.path(name).metadata().unwrap().permissions().mode();
     assert_eq!(mode("site.d"), mode("usual"));
     assert_fails(gap.out(&format!("export {V1} -o site.d")), "not empty");
+    assert_fails(gap.out(&format!("export {V1} -o site.tar/")), "cannot write site.tar/");
     assert_fails(gap.out(&format!("export {V1} -o site.tar.gz")), "plain .tar");
 }
