@@ -15,6 +15,7 @@ pub mod preheat;
 
 pub mod cache;
 
+pub mod bucket;
 pub mod catalog;
 pub mod rewrite;
 pub mod store;
@@ -27,6 +28,7 @@ pub mod metrics;
 
 pub mod clock;
 pub mod oci;
+pub mod random;
 pub mod task;
 
 #[cfg(test)]

@@ -43,6 +43,11 @@ pub struct Metrics {
     pub disk_limit_bytes: IntGauge,
     pub evictions: IntCounter,
     pub damaged_files: IntCounter,
+    pub sql_statements: IntCounter,
+    pub object_store_requests: IntCounter,
+    pub bucket_bytes: IntGauge,
+    /// By service.
+    pub shared_up: IntGaugeVec,
     pub connections: IntGauge,
     pub reloads_ok: IntCounter,
     pub reloads_failed: IntCounter,
@@ -89,6 +94,19 @@ impl Metrics {
             disk_limit_bytes: gauge("disk_limit_bytes", "The cap on layerhaul_disk_bytes.")?,
             evictions: counter("evictions_total", "Files removed to make room.")?,
             damaged_files: counter("damaged_files_total", "Files found missing, cut or changed on disk.")?,
+            sql_statements: counter(
+                "sql_statements_total",
+                "Statements and transactions sent to the shared database, upkeep aside.",
+            )?,
+            object_store_requests: counter("object_store_requests_total", "Requests to the object store.")?,
+            bucket_bytes: gauge("bucket_bytes", "Bytes in the bucket that replicas share.")?,
+            shared_up: add(
+                &registry,
+                IntGaugeVec::new(
+                    opts("shared_up", "1 if what replicas share answers, else 0."),
+                    &["service"],
+                )?,
+            )?,
             connections: gauge("connections", "Open client connections.")?,
             reloads_ok: reloads.with_label_values(&["ok"]),
             reloads_failed: reloads.with_label_values(&["error"]),

@@ -5,24 +5,32 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use crate::catalog::Tiers;
 use crate::config::Secret;
+use crate::random::random_name;
 
-pub fn load_or_create(path: &Path) -> io::Result<Secret> {
-    let secret = match fs::read_to_string(path) {
-        Ok(text) if !text.trim().is_empty() => Ok(text.trim().into()),
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => create(path),
+/// Replicas all take the first one's.
+pub async fn load(data_dir: &Path, name: &str, catalog: &Tiers) -> io::Result<Secret> {
+    let path = data_dir.join(name);
+    let located = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+    let saved = match fs::read_to_string(&path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => return Err(located(error)),
+        text => text.ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()),
     };
-    secret.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+    let mut secret = saved.clone().unwrap_or_else(|| random_name() + &random_name());
+    if catalog.is_shared() {
+        secret = catalog.agree_on_secret(name, &secret).await.map_err(io::Error::other)?;
+    }
+    if saved.as_ref() != Some(&secret) {
+        save(&path, &secret).map_err(located)?;
+    }
+    Ok(secret.into())
 }
 
-fn create(path: &Path) -> io::Result<Secret> {
-    let mut random = [0; 32];
-    aws_lc_rs::rand::fill(&mut random).map_err(io::Error::other)?;
-    let (secret, draft) = (base16ct::lower::encode_string(&random), path.with_extension("new"));
+fn save(path: &Path, secret: &str) -> io::Result<()> {
+    let draft = path.with_extension("new");
     let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     writeln!(file, "{secret}")?;
     file.sync_all()?;
-    fs::rename(draft, path)?;
-    Ok(secret.into())
+    fs::rename(draft, path)
 }

@@ -13,6 +13,7 @@ pub use passwords::Overloaded;
 pub use tokens::{SESSION_LIFETIME, TOKEN_LIFETIME};
 pub use visitor::{Denial, Source, Visitor, client_address};
 
+use crate::catalog::Tiers;
 use crate::clock::Moment;
 use crate::config::{Config, Credentials, Forwarding, Secret};
 use crate::oci::Registry;
@@ -53,9 +54,9 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn open(data_dir: &Path) -> io::Result<Self> {
-        let sealer = Sealer::new(&keys::load_or_create(&data_dir.join("token.key"))?)?;
-        let generated_admin_token = keys::load_or_create(&data_dir.join(ADMIN_TOKEN_FILE))?;
+    pub async fn open(data_dir: &Path, catalog: &Tiers) -> io::Result<Self> {
+        let sealer = Sealer::new(&keys::load(data_dir, "token.key", catalog).await?)?;
+        let generated_admin_token = keys::load(data_dir, ADMIN_TOKEN_FILE, catalog).await?;
         Ok(Self { sealer, passwords: Passwords::default(), generated_admin_token })
     }
 

@@ -10,13 +10,13 @@ use tokio::time::timeout;
 
 use super::content::{Chunk, Content, HOLDBACK};
 use super::fill::Fill;
-use super::gate::{Pull, Puller, Subject, Way};
+use super::gate::{Pull, Puller, Subject};
 use super::links::Obtained;
 use super::memory::HeldBlob;
-use super::{CacheError, Result, Target};
+use super::{Cache, CacheError, Core, Result, Target};
 use crate::clock::Moment;
 use crate::metrics::Outcome;
-use crate::oci::{ByteRange, Digest, Reference, content_headers};
+use crate::oci::{ByteRange, Digest, Reference, Registry, content_headers};
 use crate::store::{BlobFile, FileSpan};
 use crate::task::{Flight, blocking};
 
@@ -73,6 +73,15 @@ impl Blob {
         (self.headers, content)
     }
 
+    async fn filling(digest: &Digest, fill: Arc<Fill>, reading: Reading) -> Result<Self> {
+        let can_do_without_size = matches!(reading, Reading::Whole | Reading::Part(ByteRange::From(0)));
+        // What would be held back whole may as well fail with a status.
+        if fill.size().map_or(!can_do_without_size, |size| size <= HOLDBACK) {
+            fill.ended().await?;
+        }
+        Ok(Self::missed(digest, fill.size(), Source::Fill(fill)))
+    }
+
     fn missed(digest: &Digest, size: Option<u64>, source: Source) -> Self {
         Self { headers: content_headers(digest, None, size), size, outcome: Outcome::Miss, source }
     }
@@ -80,15 +89,15 @@ impl Blob {
 
 impl Target {
     pub async fn blob(self: &Arc<Self>, digest: &Digest, reading: Reading, puller: &Puller) -> Result<Blob> {
-        if let Some(held) = self.stocked_blob(digest).await?
-            && let Some(blob) = Pull::new(self, Way::Trusted).open(&held, reading).await?
+        if !self.shelves().is_empty()
+            && let Some(blob) = self.unless_proxied(Box::pin(self.blob_in_stock(digest, reading)).await)?
         {
             return Ok(blob);
         }
         let find = |pull: Pull| async move {
             if let Some(held) = self.core.held_blob(&self.repo, digest).await? {
                 pull.confirm(|| Subject::Blob(*digest)).await?;
-                if let Some(blob) = pull.open(&held, reading).await? {
+                if let Some(blob) = self.core.open_blob(&held, reading).await? {
                     return Ok(blob);
                 }
             }
@@ -102,6 +111,16 @@ impl Target {
         }
     }
 
+    async fn blob_in_stock(self: &Arc<Self>, digest: &Digest, reading: Reading) -> Result<Option<Blob>> {
+        if let Some(held) = self.stocked_blob(digest).await?
+            && let Some(blob) = self.core.open_blob(&held, reading).await?
+        {
+            return Ok(Some(blob));
+        }
+        let Some((shelf, _)) = self.stocked_in_bucket(digest).await? else { return Ok(None) };
+        self.pull_from(shelf).miss(digest, reading).await.map(Some)
+    }
+
     async fn pinned_blob(
         self: &Arc<Self>,
         digest: &Digest,
@@ -110,14 +129,37 @@ impl Target {
         failure: &CacheError,
     ) -> Option<Blob> {
         let (repo, _) = self.pinned(&Reference::Digest(*digest), failure, puller).await?;
-        let held = self.core.held_blob(&repo, digest).await.ok()??;
-        Pull::new(self, Way::Trusted).open(&held, reading).await.ok()?
+        match self.core.held_blob(&repo, digest).await.ok()? {
+            Some(held) => self.core.open_blob(&held, reading).await.ok()?,
+            None => {
+                self.core.shared_size(&repo, digest).await.ok()??;
+                self.pull_from(repo).miss(digest, reading).await.ok()
+            }
+        }
     }
 }
 
-impl Pull {
+impl Cache {
+    /// For another replica, which has checked its client's right: a blob that this one downloads or has.
+    pub async fn blob_for_replica(
+        &self,
+        registry: &Registry,
+        digest: &Digest,
+        reading: Reading,
+    ) -> Result<Option<Blob>> {
+        if let Some(fill) = self.core.fills.find_from(registry, digest) {
+            fill.opened().await?;
+            return Blob::filling(digest, fill, reading).await.map(Some);
+        }
+        let Some(entry) = self.core.store.find(digest) else { return Ok(None) };
+        let headers = content_headers(digest, None, Some(entry.size));
+        self.core.open_blob(&HeldBlob { entry, headers, bytes: None }, reading).await
+    }
+}
+
+impl Core {
     /// `None` if the file turns out to be damaged or gone.
-    async fn open(&self, held: &HeldBlob, reading: Reading) -> Result<Option<Blob>> {
+    async fn open_blob(&self, held: &HeldBlob, reading: Reading) -> Result<Option<Blob>> {
         let source = match &held.bytes {
             Some(bytes) => Some(Source::Memory(bytes.clone())),
             None => Box::pin(self.open_file(held, reading)).await?,
@@ -128,7 +170,7 @@ impl Pull {
     }
 
     async fn open_file(&self, held: &HeldBlob, reading: Reading) -> Result<Option<Source>> {
-        let (core, entry) = (&self.target.core, &held.entry);
+        let (core, entry) = (self, &held.entry);
         let mut file = core.store.try_open_file(entry);
         if file.is_none() {
             let (store, entry) = (Arc::clone(&core.store), Arc::clone(entry));
@@ -144,7 +186,9 @@ impl Pull {
             Err(_) => Some(Source::File(file, Some(check))),
         })
     }
+}
 
+impl Pull {
     async fn miss_guarded(&self, digest: &Digest, reading: Reading) -> Result<Blob> {
         let subject = || Subject::Blob(*digest);
         // An anonymous request is its own question to the upstream.
@@ -159,6 +203,12 @@ impl Pull {
     async fn miss(&self, digest: &Digest, reading: Reading) -> Result<Blob> {
         match reading {
             Reading::Head => {
+                if let Some(size) = self.target.core.shared_size(&self.target.repo, digest).await? {
+                    return Ok(Blob {
+                        outcome: Outcome::Hit,
+                        ..Blob::missed(digest, Some(size), Source::Nothing)
+                    });
+                }
                 if let Some(size) = self.probe(digest).await? {
                     return Ok(Blob::missed(digest, Some(size), Source::Nothing));
                 }
@@ -169,17 +219,12 @@ impl Pull {
         loop {
             let fill = match self.obtain(digest).await? {
                 Obtained::Filling(fill) => fill,
-                Obtained::Held(held) => match self.open(&held, reading).await? {
+                Obtained::Held(held) => match self.target.core.open_blob(&held, reading).await? {
                     Some(blob) => return Ok(Blob { outcome: Outcome::Miss, ..blob }),
                     None => continue,
                 },
             };
-            let can_do_without_size = matches!(reading, Reading::Whole | Reading::Part(ByteRange::From(0)));
-            // What would be held back whole may as well fail with a status.
-            if fill.size().map_or(!can_do_without_size, |size| size <= HOLDBACK) {
-                fill.ended().await?;
-            }
-            return Ok(Blob::missed(digest, fill.size(), Source::Fill(fill)));
+            return Blob::filling(digest, fill, reading).await;
         }
     }
 }

@@ -17,6 +17,8 @@ pub enum CacheError {
     Unlisted(Registry),
     #[error("the mapping gives no legal name: {0}")]
     Unmappable(#[from] Invalid),
+    #[error("{} do not fit under objectStore.maxSize beside what is kept", bytesize::ByteSize(*.0))]
+    BucketFull(u64),
     /// A failure of the disk or the catalog, which must not pass for a miss.
     #[error("this proxy's storage failed: {0}")]
     Storage(Arc<str>),
@@ -39,6 +41,12 @@ impl CacheError {
 
 impl From<std::io::Error> for CacheError {
     fn from(error: std::io::Error) -> Self {
+        Self::Storage(error.to_string().into())
+    }
+}
+
+impl From<crate::bucket::BucketError> for CacheError {
+    fn from(error: crate::bucket::BucketError) -> Self {
         Self::Storage(error.to_string().into())
     }
 }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 
 use super::Core;
 use super::error::{Result, warn_unless_saved};
@@ -19,17 +20,17 @@ const SMALL_BLOB: u64 = 64 << 10;
 
 impl Core {
     pub(super) async fn held_manifest(
-        &self,
+        self: &Arc<Self>,
         repo: &Repo,
         digest: &Digest,
     ) -> Result<Option<Arc<HeldManifest>>> {
         match self.memory.manifest(repo.id, digest) {
-            None => Box::pin(self.load_manifest(repo, digest)).await,
+            None => self.restore_manifest(repo, digest).await,
             held => Ok(held),
         }
     }
 
-    pub(super) async fn held_tag(&self, repo: &Repo, tag: &Tag) -> Result<Option<Arc<HeldTag>>> {
+    pub(super) async fn held_tag(self: &Arc<Self>, repo: &Repo, tag: &Tag) -> Result<Option<Arc<HeldTag>>> {
         match self.memory.tag(repo.id, tag) {
             None => Box::pin(self.load_tag(repo, tag)).await,
             held => Ok(held),
@@ -43,7 +44,34 @@ impl Core {
         }
     }
 
-    async fn load_manifest(&self, repo: &Repo, digest: &Digest) -> Result<Option<Arc<HeldManifest>>> {
+    /// A replica takes it from the bucket if need be.
+    fn restore_manifest<'a>(
+        self: &'a Arc<Self>,
+        repo: &'a Repo,
+        digest: &'a Digest,
+    ) -> BoxFuture<'a, Result<Option<Arc<HeldManifest>>>> {
+        Box::pin(async move {
+            if self.catalog.is_shared()
+                && self.store.find(digest).is_none()
+                && self.catalog.media_type(&repo.key, digest).await?.is_some()
+                && let Err(error) = self.restore(digest).await
+                // Proxied content has its upstream to turn to.
+                && repo.is_shelf()
+            {
+                return Err(error);
+            }
+            self.manifest_on_disk(repo, digest).await
+        })
+    }
+
+    pub(super) async fn manifest_on_disk(
+        &self,
+        repo: &Repo,
+        digest: &Digest,
+    ) -> Result<Option<Arc<HeldManifest>>> {
+        if let Some(held) = self.memory.manifest(repo.id, digest) {
+            return Ok(Some(held));
+        }
         let Some(entry) = self.store.find(digest) else { return Ok(None) };
         let Some(media_type) = self.catalog.media_type(&repo.key, digest).await? else { return Ok(None) };
         let Some(bytes) = self.read_verified(&entry).await? else { return Ok(None) };
@@ -55,7 +83,7 @@ impl Core {
         Ok(Some(held))
     }
 
-    async fn load_tag(&self, repo: &Repo, tag: &Tag) -> Result<Option<Arc<HeldTag>>> {
+    async fn load_tag(self: &Arc<Self>, repo: &Repo, tag: &Tag) -> Result<Option<Arc<HeldTag>>> {
         for (age, (digest, seen)) in self.catalog.tag_history(&repo.key, tag).await?.into_iter().enumerate() {
             if let Some(held) = self.held_manifest(repo, &digest).await? {
                 // An earlier meaning is only good as a fallback.
@@ -108,7 +136,7 @@ impl Core {
 
     /// Records that `repo` may serve a blob.
     pub(super) async fn link(&self, repo: &Repo, entry: Arc<Entry>) -> Result<Option<Arc<HeldBlob>>> {
-        if repo.save(&self.catalog).await {
+        if !repo.is_shelf() && repo.save(&self.catalog).await {
             warn_unless_saved(self.catalog.add_link(&repo.key, &entry.digest, entry.size).await);
         }
         self.remember_blob(repo, entry).await
@@ -123,6 +151,7 @@ impl Core {
         *repo.witness.lock() = Some(manifest.digest);
         if repo.save(&self.catalog).await && entry.is_some() {
             warn_unless_saved(self.catalog.add_manifest(&repo.key, &manifest).await);
+            self.offer(manifest.digest, None);
         }
         let held = HeldManifest::new(manifest, entry);
         self.memory.add_manifest(repo.id, &held);
@@ -179,7 +208,7 @@ impl Core {
                     let _changing = core.pins.changing.lock().await;
                     let is_gone = |it: &Digest| core.store.find(it).is_none() && !core.store.is_kept(it);
                     let gone: Vec<_> = batch.iter().copied().filter(is_gone).collect();
-                    warn_unless_saved(core.catalog.forget(&gone).await);
+                    warn_unless_saved(core.catalog.own().forget(&gone).await);
                 }
             });
         }

@@ -44,14 +44,13 @@ pub struct Received {
 
 impl Cache {
     pub fn intake(&self) -> Intake {
-        let hasher = std::future::ready(Ok(Algorithm::Sha256.hasher())).boxed();
-        Intake { core: Arc::clone(&self.core), partial: None, batch: Vec::new(), offset: 0, size: 0, hasher }
+        Intake::new(&self.core)
     }
 
-    /// A file that is in the store already, once its bytes have been checked.
+    /// A file that is in the store or the bucket already, once its bytes have been checked.
     pub async fn reuse(&self, digest: &Digest) -> super::Result<Option<Received>> {
         let kept = self.keep([*digest]);
-        let Some(entry) = self.core.store.find(digest) else { return Ok(None) };
+        let Some(entry) = self.core.restore(digest).await? else { return Ok(None) };
         let file = Descriptor { digest: *digest, size: entry.size };
         Ok(self.core.is_on_disk(&entry).await?.then_some(Received { file, _kept: kept }))
     }
@@ -82,6 +81,11 @@ impl Cache {
 }
 
 impl Intake {
+    pub(super) fn new(core: &Arc<Core>) -> Self {
+        let hasher = std::future::ready(Ok(Algorithm::Sha256.hasher())).boxed();
+        Self { core: Arc::clone(core), partial: None, batch: Vec::new(), offset: 0, size: 0, hasher }
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 
-use super::{Cache, Miss, Result};
-use crate::catalog::{self, ImageKey, Search, parse_key};
+use super::{Cache, Core, Miss, Result};
+use crate::catalog::{ImageKey, Search, parse_key};
 use crate::clock::Moment;
 use crate::oci::{Digest, MANIFEST_LIMIT, Manifest, Name, Outline, Platform, Tag, Tree};
 use crate::store::{FileSpan, Store};
@@ -89,7 +89,6 @@ impl Cache {
         after: Option<&ImageKey>,
         length: usize,
     ) -> Result<(Vec<(ImageKey, bool)>, Option<ImageKey>)> {
-        self.prepare_listing().await?;
         let mut rows = self.core.catalog.images(search, after, length + 1).await?;
         let has_more = rows.len() > length;
         rows.truncate(length);
@@ -97,27 +96,42 @@ impl Cache {
         Ok((rows, next))
     }
 
-    /// Records the entries of indexes that an earlier version stored. The first listing waits for this.
-    pub(super) async fn prepare_listing(&self) -> catalog::Result<()> {
-        let record = async || {
-            for (repository, digest) in self.core.catalog.indexes_without_entries().await? {
-                let (store, Ok(digest)) = (Arc::clone(&self.core.store), digest.parse()) else { continue };
-                if let Some(outline) = blocking(move || outline(&store, &digest)).await {
-                    self.core.catalog.add_entries(&repository, &digest, &outline).await?;
-                }
-            }
-            Ok(())
-        };
-        self.core.entries_recorded.get_or_try_init(record).await.copied()
-    }
-
     async fn describe(&self, rows: Vec<(ImageKey, bool)>) -> Result<Vec<HeldImage>> {
         let store = Arc::clone(&self.core.store);
+        self.core.restore_outlines(rows.iter().map(|(key, _)| key.digest).collect()).await?;
         let roots = rows.iter().map(|(key, _)| (Arc::clone(&key.repository), key.digest)).collect();
-        let mut holdings = blocking(move || Holdings::on_disk(store, roots)).await;
+        let (mut holdings, absent) = blocking(move || Holdings::on_disk(store, roots)).await;
+        let in_bucket =
+            self.core.in_bucket(&Vec::from_iter(absent.iter().map(|(_, digest)| *digest))).await?;
+        holdings
+            .sizes
+            .extend(absent.into_iter().filter_map(|it| in_bucket.get(&it.1).map(|size| (it, *size))));
         let unheld = self.core.catalog.unheld(&Vec::from_iter(holdings.sizes.keys().cloned())).await?;
         holdings.sizes.retain(|content, _| !unheld.contains(content));
         Ok(blocking(move || rows.into_iter().filter_map(|row| holdings.image(row)).collect()).await)
+    }
+}
+
+/// A digest within the repository that has this key.
+type Content = (Arc<str>, Digest);
+
+impl Core {
+    /// A replica's disk may lack what describes an image: its manifests, and a lone image's config.
+    async fn restore_outlines(self: &Arc<Self>, mut level: Vec<Digest>) -> Result<()> {
+        let (mut seen, mut are_roots) = (HashSet::new(), true);
+        while self.catalog.is_shared() && !level.is_empty() {
+            level.retain(|digest| seen.insert(*digest));
+            self.restore_small(&level).await?;
+            let store = Arc::clone(&self.store);
+            let outlines: Vec<_> =
+                blocking(move || level.iter().filter_map(|it| outline(&store, it)).collect()).await;
+            if std::mem::take(&mut are_roots) {
+                self.restore_small(&Vec::from_iter(outlines.iter().filter_map(|it| Some(it.config?.digest))))
+                    .await?;
+            }
+            level = outlines.iter().flat_map(|it| &it.manifests).map(|entry| entry.digest).collect();
+        }
+        Ok(())
     }
 }
 
@@ -125,23 +139,28 @@ impl Cache {
 struct Holdings {
     store: Arc<Store>,
     outlines: HashMap<Digest, Option<Arc<Outline>>>,
-    /// By repository.
-    sizes: HashMap<(Arc<str>, Digest), u64>,
+    sizes: HashMap<Content, u64>,
 }
 
 impl Holdings {
-    /// With every file below `manifests`, whether or not the repository may serve it.
-    fn on_disk(store: Arc<Store>, mut manifests: Vec<(Arc<str>, Digest)>) -> Self {
+    /// With every file below `manifests`, whether or not the repository may serve it. Also gives the blobs
+    /// that are not on the disk.
+    fn on_disk(store: Arc<Store>, mut manifests: Vec<Content>) -> (Self, Vec<Content>) {
+        let mut absent = Vec::new();
         let (mut outlines, mut sizes, mut seen) = (HashMap::new(), HashMap::new(), HashSet::new());
         while let Some((repository, digest)) = manifests.pop() {
             let within = |digest| (Arc::clone(&repository), digest);
             let found = outlines.entry(digest).or_insert_with(|| outline(&store, &digest));
             let Some(found) = found.as_ref().filter(|_| seen.insert(within(digest))) else { continue };
-            let own = found.blobs().map(|blob| blob.digest).chain([digest]);
-            sizes.extend(own.filter_map(|digest| Some((within(digest), store.find(&digest)?.size))));
+            for digest in found.blobs().map(|blob| blob.digest).chain([digest]) {
+                match store.find(&digest) {
+                    Some(file) => _ = sizes.insert(within(digest), file.size),
+                    None => absent.push(within(digest)),
+                }
+            }
             manifests.extend(found.manifests.iter().map(|entry| within(entry.digest)));
         }
-        Self { store, outlines, sizes }
+        (Self { store, outlines, sizes }, absent)
     }
 
     fn image(

@@ -46,7 +46,7 @@ impl Pull {
                     continue;
                 }
             }
-            if !fill.serves(&self.target.repo) {
+            if !fill.serves(&self.target.repo) && !self.is_linked(digest).await {
                 self.probe(digest).await?;
             }
             if let Joined::TooLate(entry) = fill.join(&self.target.repo, route) {
@@ -80,17 +80,30 @@ impl Pull {
         if let Some(held) = core.held_blob(repo, digest).await? {
             return Ok(Some(held));
         }
+        if !self.may_link(digest).await? || entry.is_gone() {
+            return Ok(None);
+        }
+        core.link(repo, Arc::clone(entry)).await
+    }
+
+    pub async fn is_linked(&self, digest: &Digest) -> bool {
+        matches!(self.target.core.catalog.blob_size(&self.target.repo.key, digest).await, Ok(Some(_)))
+    }
+
+    /// Whether the repository may have a stored blob without downloading it.
+    pub async fn may_link(&self, digest: &Digest) -> Result<bool> {
+        let (core, repo) = (&self.target.core, &self.target.repo);
         let holders = core.catalog.linked_repositories(digest, repo.name.registry().as_str()).await?;
         let is_named = repo.recent.size_of(digest).is_some();
         let is_from_same_upstream = holders.iter().any(|holder| holder.registry() == repo.name.registry());
         let is_open = (is_named || !is_from_same_upstream) && self.is_open_in_any(&holders, digest).await;
-        if entry.is_gone() || !is_open && !is_from_same_upstream {
-            return Ok(None);
+        if repo.is_shelf() || !is_open && !is_from_same_upstream {
+            return Ok(false);
         }
         if !(is_open && is_named) {
             self.probe(digest).await?;
         }
-        core.link(repo, Arc::clone(entry)).await
+        Ok(true)
     }
 
     /// Asks one upstream at most, since a download would soon be quicker.

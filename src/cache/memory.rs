@@ -137,6 +137,10 @@ impl Memory {
         content.chain(tag.map(|tag| Key::Tag(repo, tag.clone()))).for_each(|key| self.0.invalidate(&key));
     }
 
+    pub fn clear(&self) {
+        self.0.invalidate_all();
+    }
+
     pub fn add_manifest(&self, repo: RepoId, held: &Arc<HeldManifest>) {
         self.0.insert(Key::Manifest(repo, held.manifest.digest), Item::Manifest(Arc::clone(held)));
     }

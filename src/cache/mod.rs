@@ -21,6 +21,7 @@ mod pins;
 mod read_ahead;
 mod removal;
 mod repo;
+mod shared;
 mod stock;
 mod stocking;
 mod tags;
@@ -36,6 +37,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use futures_util::future::OptionFuture;
 
 pub use blobs::{Blob, Reading};
 pub use content::{Chunk, Content};
@@ -48,15 +50,18 @@ pub use memory::HeldManifest;
 pub use misses::Miss;
 pub use pins::{Holder, Pin};
 pub use removal::Change;
+pub use shared::{Calls, HandedOver, Lease};
 pub use traffic::Job;
 pub use verify::Verification;
 pub use view::{Target, View};
 pub use warm::{Progress, Readers, WarmError, Warmed, Wish};
 
-use crate::catalog::{self, Catalog};
+use crate::catalog::{self, Catalog, Tiers};
+use crate::clock::Moment;
 use crate::config::Config;
 use crate::metrics::METRICS;
 use crate::oci::Digest;
+use crate::random::random_name;
 use crate::store::{self, Entry, Store};
 use crate::task::blocking;
 
@@ -67,7 +72,14 @@ pub enum OpenError {
     #[error(transparent)]
     Catalog(#[from] catalog::OpenError),
     #[error(transparent)]
-    Pins(#[from] CacheError),
+    Cache(#[from] CacheError),
+    #[error("cannot listen for other replicas on {0}: {1}")]
+    Listener(std::net::SocketAddr, std::io::Error),
+    #[error(
+        "the data directory has a single node's pins or imported images, which a replica would evict; run \
+         `layerhaul migrate` on it first, or choose another dataDir"
+    )]
+    NotHandedOver,
 }
 
 pub struct Cache {
@@ -78,7 +90,9 @@ pub struct Cache {
 /// What outlasts a reload.
 struct Core {
     store: Arc<Store>,
-    catalog: Catalog,
+    catalog: Tiers,
+    /// `None` on a single node.
+    shared: Option<shared::Shared>,
     memory: memory::Memory,
     repos: repo::Repos,
     gate: gate::State,
@@ -91,17 +105,32 @@ struct Core {
     pins: pins::Pins,
     stock: stock::Stock,
     misses: misses::Misses,
-    entries_recorded: tokio::sync::OnceCell<()>,
     uses: upkeep::Uses,
     file_checks: verify::Checks,
 }
 
 impl Cache {
     pub async fn open(config: Config) -> std::result::Result<Self, OpenError> {
-        let directory: &Path = &config.data_dir;
+        Self::open_with(config, true).await
+    }
+
+    async fn open_with(config: Config, may_evict: bool) -> std::result::Result<Self, OpenError> {
+        let (directory, settings): (&Path, _) = (&config.data_dir, config.sharing.as_ref());
+        let store = Store::open(directory, config.cache.max_size.map(|size| size.0))?;
+        let own = Catalog::open(directory).await?;
+        let database =
+            OptionFuture::from(settings.map(|it| Catalog::open_shared(&it.database))).await.transpose()?;
+        let catalog = Tiers::new(own, database, format!("{:x}-{:.8}", Moment::now().micros(), random_name()));
+        if may_evict {
+            shared::claim_directory(&catalog).await?;
+        }
+        let last_notice = catalog.counter("changes").await.map_err(CacheError::from)?;
         let core = Arc::new(Core {
-            store: Store::open(directory, config.cache.max_size.map(|size| size.0))?,
-            catalog: Catalog::open(directory).await?,
+            shared: OptionFuture::from(settings.map(|it| shared::Shared::open(it, &catalog)))
+                .await
+                .transpose()?,
+            store,
+            catalog,
             memory: Default::default(),
             repos: Default::default(),
             gate: Default::default(),
@@ -114,14 +143,14 @@ impl Cache {
             pins: Default::default(),
             stock: Default::default(),
             misses: Default::default(),
-            entries_recorded: Default::default(),
             uses: Default::default(),
             file_checks: Default::default(),
         });
         core.stock.set_mapping(&config.mapping);
-        tokio::try_join!(core.load_pins(), core.load_stock())?;
+        tokio::try_join!(core.load_pins(None), core.load_stock())?;
         core.traffic.set_bandwidth(config.preheat.bandwidth.map(|size| size.0));
-        error::warn_unless_saved(core.catalog.prune_repositories().await);
+        error::warn_unless_saved(core.catalog.own().prune_repositories().await);
+        core.join(last_notice);
         Ok(Self { view: View::new(&core, config).into(), core })
     }
 
@@ -134,10 +163,15 @@ impl Cache {
         self.core.store.set_limit(config.cache.max_size.map(|size| size.0));
         self.core.traffic.set_bandwidth(config.preheat.bandwidth.map(|size| size.0));
         self.core.stock.set_mapping(&config.mapping);
+        self.core
+            .shared
+            .iter()
+            .zip(&config.sharing)
+            .for_each(|(shared, settings)| shared.reconfigure(settings));
         self.view.store(View::new(&self.core, config));
     }
 
-    pub fn catalog(&self) -> &Catalog {
+    pub fn catalog(&self) -> &Tiers {
         &self.core.catalog
     }
 
@@ -163,6 +197,7 @@ impl Cache {
         self.core.save_misses().await;
         let store = Arc::clone(&self.core.store);
         blocking(move || store.flush()).await;
+        self.core.leave(self.view().config.timeouts.shutdown).await;
         self.core.catalog.close().await;
     }
 }

@@ -9,6 +9,7 @@ use super::pins::Pin;
 use super::repo::Repo;
 use super::warm::{Part, Readers, Warmed, Wish};
 use super::{Cache, CacheError, Result, Target};
+use crate::catalog::Notice;
 use crate::clock::Moment;
 use crate::oci::{Digest, ImageRef, Reference};
 use crate::task::joined;
@@ -17,6 +18,11 @@ impl Target {
     /// Replaces each holder's earlier pin of the same image and platform. See [`Cache::make_durable`].
     pub async fn pin(self: &Arc<Self>, image: &ImageRef, warmed: &Warmed) -> Result<()> {
         if warmed.is_stock { Ok(()) } else { self.pin_in_place_of(None, image, warmed).await }
+    }
+
+    /// Waits until other replicas can have it without the upstream, unless the bucket is down.
+    pub async fn share(&self, warmed: &Warmed) {
+        self.core.share(warmed.content().collect()).await;
     }
 
     /// Does nothing if `old` has been released or replaced meanwhile.
@@ -32,12 +38,14 @@ impl Target {
             selector: part.selector.clone(),
             repository: self.name().clone(),
             digest: warmed.digest,
-            content: self.core.store.keep(part.content.digests().iter().copied()),
+            content: self.core.keep_for_good(part.content.digests().iter().copied()),
             was_public: warmed.readers == Readers::Anyone,
             pinned_at: Moment::now(),
             may_be_behind: true.into(),
         };
         let (target, pins): (_, Vec<_>) = (Arc::clone(self), warmed.parts.iter().map(pin).collect());
+        let content: Vec<_> = warmed.content().collect();
+        self.core.secure(&content).await?;
         // In a task, since a caller that is stopped halfway would leave memory and the catalog apart.
         joined(tokio::spawn(async move {
             let _changing = target.core.pins.changing.lock().await;
@@ -49,12 +57,16 @@ impl Target {
                 pin.was_public |=
                     existing.iter().any(|it| it.is_same(&pin) && it.digest == pin.digest && it.was_public);
                 target.record_content_of(&pin).await?;
-                target.core.catalog.save_pin(pin.row()).await?;
+                target.core.catalog.flush().await?;
+                target.core.catalog.save_pin(&pin.row()).await?;
+                target.core.catalog.announce(Notice::Pins { image: pin.image.to_string() });
                 target.core.pins.insert(pin);
             }
-            Ok(())
+            Ok::<_, CacheError>(target.core.catalog.flush().await?)
         }))
-        .await
+        .await?;
+        // The bucket may have evicted some of it before the pin was there.
+        self.core.secure(&content).await
     }
 
     /// A pull lets a row go unwritten, but a pin must be found whole after a restart.
@@ -144,7 +156,8 @@ impl Cache {
         joined(tokio::spawn(async move {
             let _changing = core.pins.changing.lock().await;
             for pin in pins {
-                core.catalog.delete_pin(pin.row()).await?;
+                core.catalog.delete_pin(&pin.row()).await?;
+                core.catalog.announce(Notice::Pins { image: pin.image.to_string() });
                 core.pins.remove(&pin);
             }
             Ok(())
@@ -179,7 +192,7 @@ impl Cache {
 
     /// What is pinned or in stock, but has no file.
     pub(super) fn lost_content(&self) -> BTreeSet<Digest> {
-        let pins = self.pins();
+        let pins = if self.core.catalog.is_shared() { Vec::new() } else { self.pins() };
         let kept =
             pins.iter().flat_map(|pin| pin.content.digests()).copied().chain(self.core.store.stocked());
         kept.filter(|it| self.core.store.find(it).is_none()).collect()

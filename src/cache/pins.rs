@@ -1,6 +1,6 @@
 //! Pins: who keeps which platforms of which image.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -62,7 +62,7 @@ impl Pin {
             selector: self.selector.to_string(),
             repository: self.repository.to_string(),
             digest: self.digest.to_string(),
-            content: self.content.digests().iter().map(Digest::to_string).collect::<Vec<_>>().join(" "),
+            content: self.content.digests().iter().map(Digest::to_string).collect(),
             was_public: self.was_public.into(),
             pinned_at: self.pinned_at.micros(),
         }
@@ -75,8 +75,8 @@ impl Pin {
             selector: row.selector.parse().ok()?,
             repository: Name::from_qualified(&row.repository).ok()?,
             digest: row.digest.parse().ok()?,
-            content: core.store.keep(
-                row.content.split(' ').map(str::parse).collect::<std::result::Result<Vec<_>, _>>().ok()?,
+            content: core.keep_for_good(
+                row.content.iter().map(|it| it.parse()).collect::<std::result::Result<Vec<_>, _>>().ok()?,
             ),
             was_public: row.was_public != 0,
             pinned_at: Moment::from_micros(row.pinned_at),
@@ -134,13 +134,35 @@ impl Pins {
 }
 
 impl Core {
-    /// Call before anything can be evicted. A pin that cannot be read is an error, or its content would go.
-    pub(super) async fn load_pins(&self) -> Result<()> {
-        for row in self.catalog.pins().await? {
-            let unreadable =
-                || CacheError::Storage(format!("the pin of {:?} in catalog.db is damaged", row.image).into());
-            self.pins.insert(Pin::from_row(&row, self).ok_or_else(unreadable)?);
-        }
+    /// A replica's disk is only a cache: there it is the bucket that keeps it.
+    pub(super) fn keep_for_good(&self, digests: impl IntoIterator<Item = Digest>) -> Kept {
+        self.store.keep_if(!self.catalog.is_shared(), digests)
+    }
+
+    /// Makes the pins of one image, or of all, what the catalog says. Call before anything can be evicted.
+    /// A pin that cannot be read is an error, or its content would go.
+    pub(super) async fn load_pins(&self, image: Option<&str>) -> Result<()> {
+        let _changing = self.pins.changing.lock().await;
+        let read = |row: &PinRow| {
+            let unreadable = || {
+                CacheError::Storage(format!("the pin of {:?} in the catalog is damaged", row.image).into())
+            };
+            Pin::from_row(row, self).ok_or_else(unreadable)
+        };
+        let pins: Vec<_> = self.catalog.pins(image).await?.iter().map(read).collect::<Result<_>>()?;
+        let known = match image.map(str::parse::<ImageRef>) {
+            Some(Ok(image)) => {
+                self.pins.named(&image.name).into_iter().filter(|it| it.image == image).collect()
+            }
+            Some(Err(_)) => Vec::new(),
+            None => self.pins.all(),
+        };
+        let current: HashSet<_> =
+            pins.iter().map(|it| (&it.image, it.holder.to_string(), &it.selector)).collect();
+        let is_gone =
+            |old: &&Arc<Pin>| !current.contains(&(&old.image, old.holder.to_string(), &old.selector));
+        known.iter().filter(is_gone).for_each(|old| self.pins.remove(old));
+        pins.into_iter().for_each(|pin| self.pins.insert(pin));
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use super::inventory::HeldImage;
 use super::pins::{Holder, Pin};
 use super::warm::Wish;
 use super::{Cache, Result};
+use crate::catalog::Removed;
 use crate::oci::{Digest, ImageRef, Name, Selector};
 use crate::task::blocking;
 
@@ -74,8 +75,12 @@ impl Cache {
                 needs.count(found, unwanted, |count| count - 1);
             }
             let _changing = self.core.pins.changing.lock().await;
+            let pins = self.core.pins.named(&name);
+            let pinned: HashSet<_> = pins.iter().flat_map(|pin| pin.content.digests()).collect();
             candidates.retain(|it| {
-                !self.core.store.is_kept(it) && needs.within.get(&(&name, it)).is_none_or(|n| *n == 0)
+                !self.core.store.is_kept(it)
+                    && !pinned.contains(it)
+                    && needs.within.get(&(&name, it)).is_none_or(|n| *n == 0)
             });
             let (repo, unlinked) =
                 (self.core.repos.get(name, &self.core.catalog).await?, Vec::from_iter(candidates));
@@ -90,10 +95,16 @@ impl Cache {
                 self.core.catalog.unlink(&repo.key, tag, &unlinked).await?;
                 self.core.memory.forget(repo.id, tag, &unlinked);
                 meant.iter().for_each(|it| self.core.memory.forget(repo.id, it.tag.as_ref(), &[]));
+                let removed = Removed { tags: tag.into_iter().cloned().collect(), digests: unlinked.clone() };
                 let unneeded =
                     unlinked.into_iter().filter(|it| needs.anywhere.get(it).is_none_or(|count| *count == 0));
                 change.was_held = true;
-                change.freed_bytes += self.delete(unneeded.collect()).await;
+                let freed = self.delete(unneeded.collect()).await;
+                change.freed_bytes += if self.core.catalog.is_shared() {
+                    self.core.take_off(&repo.key, &removed).await?
+                } else {
+                    freed
+                };
             }
             changes.push(change);
         }

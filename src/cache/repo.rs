@@ -8,13 +8,25 @@ use parking_lot::Mutex;
 
 use super::error::{Result, warn_unless_saved};
 use super::read_ahead::Recent;
-use crate::catalog::{Catalog, RepositoryRecord, Visibility, shelf_key};
+use crate::catalog::{RepositoryRecord, Tiers, Visibility, is_shelf, shelf_key};
 use crate::clock::{Latest, Moment};
 use crate::oci::{Algorithm, Digest, Name};
 
 /// Stands for a name in keys. It is a hash that nobody can match with a name of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RepoId(u128);
+
+impl RepoId {
+    pub fn of(key: &str) -> Self {
+        Self(
+            Algorithm::Sha256
+                .digest(key.as_bytes())
+                .as_bytes()
+                .iter()
+                .fold(0, |id, &byte| id << 8 | u128::from(byte)),
+        )
+    }
+}
 
 /// The upstream's word on whether one identity may read one repository.
 #[derive(Default)]
@@ -62,9 +74,8 @@ impl Repo {
         let if_it_is = |visibility| {
             Latest::new(if record.visibility == visibility { Moment::LONG_AGO } else { Moment::NEVER })
         };
-        let hash = Algorithm::Sha256.digest(key.as_bytes());
         Self {
-            id: RepoId(hash.as_bytes().iter().fold(0, |id, &byte| id << 8 | u128::from(byte))),
+            id: RepoId::of(&key),
             public: Standing {
                 granted: if_it_is(Visibility::Public),
                 refused: if_it_is(Visibility::Private),
@@ -87,6 +98,27 @@ impl Repo {
         Self::new(name, key, RepositoryRecord::default())
     }
 
+    pub fn is_shelf(&self) -> bool {
+        is_shelf(&self.key)
+    }
+
+    /// Takes up what another replica has learnt from the upstream, unless this one has a later word.
+    pub async fn adopt(&self, record: RepositoryRecord, as_of: Moment) {
+        let mut saved = self.saved.lock().await;
+        match record.visibility {
+            Visibility::Public => _ = self.public.granted.advance(as_of),
+            Visibility::Private => _ = self.public.refused.advance(as_of),
+            Visibility::Blobs => _ = self.blobs_granted.advance(Moment::LONG_AGO),
+            Visibility::Unknown => self.public.granted.clear(),
+            Visibility::Doubtful => {
+                self.public.granted.clear();
+                self.note_use_of_secret();
+            }
+        }
+        let mut witness = self.witness.lock();
+        (*witness, *saved) = (witness.or(record.witness), record);
+    }
+
     pub fn blobs_granted_at(&self) -> Option<Moment> {
         Some(self.blobs_granted.get()).filter(|&at| at != Moment::NEVER && !self.is_doubtful())
     }
@@ -100,23 +132,26 @@ impl Repo {
     }
 
     /// Content is recorded only after this has succeeded, so that no restart finds it under an old status.
-    pub async fn save(&self, catalog: &Catalog) -> bool {
+    pub async fn save(&self, catalog: &Tiers) -> bool {
         self.save_if(catalog, |_| true).await
     }
 
     /// Leaves no row for a name that has never held anything.
-    pub async fn save_change(&self, catalog: &Catalog) {
+    pub async fn save_change(&self, catalog: &Tiers) {
         self.save_if(catalog, |saved| *saved != RepositoryRecord::default()).await;
     }
 
-    async fn save_if(&self, catalog: &Catalog, is_wanted: impl FnOnce(&RepositoryRecord) -> bool) -> bool {
+    async fn save_if(&self, catalog: &Tiers, is_wanted: impl FnOnce(&RepositoryRecord) -> bool) -> bool {
         let mut saved = self.saved.lock().await;
         let record = RepositoryRecord { visibility: self.visibility(), witness: *self.witness.lock() };
         // Any witness will do, so a new one alone is not worth a write.
         let is_news =
             record.visibility != saved.visibility || record.witness.is_some() != saved.witness.is_some();
         if is_news && is_wanted(&saved) {
-            warn_unless_saved(catalog.save_repository(&self.key, record).await.map(|()| *saved = record));
+            let as_of = self.public.granted_at().or(self.public.refused_at()).unwrap_or(Moment::LONG_AGO);
+            warn_unless_saved(
+                catalog.save_repository(&self.key, record, as_of).await.map(|()| *saved = record),
+            );
         }
         saved.visibility == record.visibility
     }
@@ -137,8 +172,16 @@ impl Repo {
 pub struct Repos(Mutex<HashMap<Name, Weak<Repo>>>);
 
 impl Repos {
-    pub async fn get(&self, name: Name, catalog: &Catalog) -> Result<Arc<Repo>> {
-        if let Some(repo) = self.0.lock().get(&name).and_then(Weak::upgrade) {
+    pub fn in_use(&self, name: &Name) -> Option<Arc<Repo>> {
+        self.0.lock().get(name).and_then(Weak::upgrade)
+    }
+
+    pub fn all_in_use(&self) -> Vec<Arc<Repo>> {
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub async fn get(&self, name: Name, catalog: &Tiers) -> Result<Arc<Repo>> {
+        if let Some(repo) = self.in_use(&name) {
             return Ok(repo);
         }
         let key = name.to_string();

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 use serde_json::value::RawValue;
 
+use super::gate::{Pull, Way};
 use super::memory::{HeldBlob, HeldManifest};
 use super::repo::Repo;
 use super::{Core, Result, Target};
@@ -80,7 +81,7 @@ impl Stock {
 
 impl Core {
     pub(super) async fn shelved_manifest(
-        &self,
+        self: &Arc<Self>,
         shelf: &Repo,
         reference: &Reference,
     ) -> Result<Option<Arc<HeldManifest>>> {
@@ -101,11 +102,31 @@ impl Core {
 
 impl Target {
     pub(super) fn shelves(&self) -> Vec<Arc<Repo>> {
-        self.core.stock.serving(&self.source, self.name())
+        let mut shelves = self.core.stock.serving(&self.source, self.name());
+        // Another replica may have taken the first push a moment ago.
+        if let Some(own) = self.own_shelf.as_ref().filter(|own| shelves.iter().all(|it| it.id != own.id)) {
+            shelves.push(Arc::clone(own));
+        }
+        shelves
+    }
+
+    pub(super) fn pull_from(&self, shelf: Arc<Repo>) -> Pull {
+        Pull::new(&Arc::new(Self { repo: shelf, ..self.clone() }), Way::Trusted)
+    }
+
+    /// What was not found for an outage is left to the upstream, if there is one.
+    pub(super) fn unless_proxied<T>(&self, found: Result<Option<T>>) -> Result<Option<T>> {
+        found.or_else(|error| {
+            if self.is_proxied && !self.config.offline && self.core.catalog.is_shared() {
+                Ok(None)
+            } else {
+                Err(error)
+            }
+        })
     }
 
     pub async fn stocked_manifest(&self, reference: &Reference) -> Result<Option<Arc<HeldManifest>>> {
-        Ok(self.find_manifest(self.shelves(), reference).await?.map(|(_, held)| held))
+        Ok(self.unless_proxied(self.find_manifest(self.shelves(), reference).await)?.map(|(_, held)| held))
     }
 
     pub(super) async fn find_manifest(
@@ -114,7 +135,7 @@ impl Target {
         reference: &Reference,
     ) -> Result<Option<(Arc<Repo>, Arc<HeldManifest>)>> {
         for shelf in shelves {
-            if let Some(held) = Box::pin(self.core.shelved_manifest(&shelf, reference)).await? {
+            if let Some(held) = Box::pin(self.manifest_on(&shelf, reference)).await? {
                 held.entry.iter().for_each(|entry| entry.touch(Moment::now()));
                 return Ok(Some((shelf, held)));
             }
@@ -122,8 +143,31 @@ impl Target {
         Ok(None)
     }
 
+    /// A replica reads a pushed tag each time, so that a pull which follows a push never gets the old image.
+    async fn manifest_on(&self, shelf: &Repo, reference: &Reference) -> Result<Option<Arc<HeldManifest>>> {
+        let (Reference::Tag(tag), Some(_)) = (reference, &self.own_shelf) else {
+            return self.core.shelved_manifest(shelf, reference).await;
+        };
+        match self.core.catalog.tag_history(&shelf.key, tag).await?.first() {
+            Some((digest, _)) => self.core.shelved_manifest(shelf, &Reference::Digest(*digest)).await,
+            None => Ok(None),
+        }
+    }
+
     pub async fn stocked_size(&self, digest: &Digest) -> Result<Option<u64>> {
-        Ok(self.stocked_blob(digest).await?.map(|held| held.entry.size))
+        match self.stocked_blob(digest).await? {
+            Some(held) => Ok(Some(held.entry.size)),
+            None => Ok(self.stocked_in_bucket(digest).await?.map(|(_, size)| size)),
+        }
+    }
+
+    pub(super) async fn stocked_in_bucket(&self, digest: &Digest) -> Result<Option<(Arc<Repo>, u64)>> {
+        for shelf in self.shelves() {
+            if let Some(size) = self.core.shared_size(&shelf, digest).await? {
+                return Ok(Some((shelf, size)));
+            }
+        }
+        Ok(None)
     }
 
     pub(super) async fn stocked_blob(&self, digest: &Digest) -> Result<Option<Arc<HeldBlob>>> {
@@ -146,7 +190,8 @@ impl Target {
     pub(super) async fn stocked_tags(&self) -> Result<Vec<Tag>> {
         let mut tags = Vec::new();
         for shelf in self.shelves() {
-            tags.extend(self.core.catalog.tags(&shelf.key).await?);
+            let listed = self.core.catalog.tags(&shelf.key).await.map(Some).map_err(Into::into);
+            tags.extend(self.unless_proxied(listed)?.into_iter().flatten());
         }
         Ok(tags)
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::error::warn_unless_saved;
 use super::memory::{HeldManifest, HeldTag};
 use super::removal::Change;
-use super::repo::Repo;
+use super::repo::{Repo, RepoId};
 use super::warm::Wish;
 use super::{Cache, Core, Result, Target};
-use crate::catalog::{Delivery, Item, Removed};
+use crate::catalog::{Delivery, Item, Removed, shelf_key};
 use crate::clock::{Latest, Moment};
 use crate::oci::{Digest, ImageRef, Reference, Selector, Tag};
 use crate::store::Kept;
@@ -28,7 +28,11 @@ impl Cache {
         joined(tokio::spawn(async move {
             let store = Arc::clone(&core.store);
             blocking(move || store.sync()).await?;
+            core.secure(kept.digests()).await?;
             core.publish(&deliveries, &kept).await?;
+            core.catalog.flush().await?;
+            // The bucket may have evicted some of it before its rows were there.
+            core.secure(kept.digests()).await?;
             // A blob is of no use until a manifest follows, whose checkpoint will cover it.
             if deliveries.iter().any(|it| !it.manifests.is_empty()) {
                 core.catalog.sync().await?;
@@ -44,12 +48,12 @@ impl Cache {
         self.core.free(digests).await.map(drop)
     }
 
-    /// The digests of what is in stock and on disk, in order.
-    pub fn stock_digests(&self) -> Vec<Digest> {
-        let mut digests = self.core.store.stocked();
-        digests.retain(|digest| self.core.store.find(digest).is_some());
-        digests.sort_unstable();
-        digests
+    /// The digests of what is kept, and is there.
+    pub async fn kept_digests(&self) -> Result<Vec<Digest>> {
+        let mut digests = self.core.catalog.kept_digests().await?;
+        let in_bucket = self.core.in_bucket(&digests).await?;
+        digests.retain(|digest| in_bucket.contains_key(digest) || self.core.store.find(digest).is_some());
+        Ok(digests)
     }
 
     /// `rm`: an image goes with its tag, unless another tag or an index still has it.
@@ -88,7 +92,7 @@ impl Cache {
         let expired = core.catalog.expire_unclaimed(before).await;
         for (name, digest) in expired.as_deref().unwrap_or_default() {
             let removed = Removed { digests: vec![*digest], ..Removed::default() };
-            core.take_off(&core.stock.shelf(name), &removed).await.ok();
+            core.take_off(&shelf_key(name), &removed).await.ok();
         }
         warn_unless_saved(expired.map(drop));
     }
@@ -110,14 +114,19 @@ impl Core {
     pub(super) async fn load_stock(&self) -> Result<()> {
         let (names, digests) = self.catalog.stock().await?;
         names.iter().for_each(|name| drop(self.stock.shelf(name)));
-        self.store.add_to_stock(digests);
+        self.keep_in_stock(digests);
         Ok(())
+    }
+
+    /// A replica's disk is only a cache: there it is the bucket that keeps it.
+    fn keep_in_stock(&self, digests: impl IntoIterator<Item = Digest>) {
+        self.store.add_to_stock(digests.into_iter().filter(|_| !self.catalog.is_shared()));
     }
 
     async fn publish(&self, deliveries: &[Delivery], kept: &Kept) -> Result<()> {
         let (_changing, now) = (self.stock.changing.lock().await, Moment::now());
         self.catalog.add_stock(deliveries, now).await?;
-        self.store.add_to_stock(kept.digests().iter().copied());
+        self.keep_in_stock(kept.digests().iter().copied());
         for Delivery { name, manifests, tags, .. } in deliveries {
             let shelf = self.stock.shelf(name);
             for (tag, digest) in tags {
@@ -140,16 +149,24 @@ impl Core {
             if removed.tags.is_empty() && removed.digests.is_empty() {
                 return Ok(None);
             }
-            core.take_off(&shelf, &removed).await.map(Some)
+            core.take_off(&shelf.key, &removed).await.map(Some)
         }))
         .await
     }
 
+    /// For rows that have just left the catalog. Says how many bytes that frees, of the bucket if there is one.
+    pub(super) async fn take_off(&self, key: &str, removed: &Removed) -> Result<u64> {
+        self.catalog.announce_removal(key, removed);
+        let freed = self.follow_removal(key, removed).await?;
+        Ok(self.discard_objects(&removed.digests).await?.unwrap_or(freed))
+    }
+
     /// Makes memory and the disk follow the catalog.
-    async fn take_off(&self, shelf: &Repo, removed: &Removed) -> Result<u64> {
-        let loading = self.stock.loading.write().await;
-        self.memory.forget(shelf.id, None, &removed.digests);
-        removed.tags.iter().for_each(|tag| self.memory.forget(shelf.id, Some(tag), &[]));
+    pub(super) async fn follow_removal(&self, key: &str, removed: &Removed) -> Result<u64> {
+        let (loading, id) = (self.stock.loading.write().await, RepoId::of(key));
+        self.catalog.remove_from_copy(key, removed).await?;
+        self.memory.forget(id, None, &removed.digests);
+        removed.tags.iter().for_each(|tag| self.memory.forget(id, Some(tag), &[]));
         drop(loading);
         self.free(&removed.digests).await
     }
@@ -158,7 +175,7 @@ impl Core {
     async fn free(&self, digests: &[Digest]) -> Result<u64> {
         let mut unnamed = Vec::new();
         for digest in digests {
-            let is_in_stock = self.catalog.is_in_stock(digest).await?;
+            let is_in_stock = self.catalog.own().is_in_stock(digest).await?;
             if is_in_stock != Some(true) {
                 self.store.remove_from_stock(digest);
             }
@@ -182,7 +199,12 @@ impl Core {
     }
 
     /// Those of an index's images that no other index has.
-    async fn platforms_of(&self, shelf: &Repo, root: Digest, selectors: &[&Selector]) -> Result<Vec<Item>> {
+    async fn platforms_of(
+        self: &Arc<Self>,
+        shelf: &Repo,
+        root: Digest,
+        selectors: &[&Selector],
+    ) -> Result<Vec<Item>> {
         let Some(held) = self.held_manifest(shelf, &root).await? else { return Ok(Vec::new()) };
         let (tree, mut items) = (self.held_tree(shelf, &held).await?, Vec::new());
         let leaves: Vec<_> = selectors.iter().flat_map(|it| tree.select(it)).map(|it| it.digest).collect();
@@ -200,7 +222,7 @@ impl Core {
     }
 
     /// An image, with the signatures and other referrers of all that goes with it.
-    async fn with_attachments(&self, shelf: &Repo, root: Digest) -> Result<Vec<Item>> {
+    async fn with_attachments(self: &Arc<Self>, shelf: &Repo, root: Digest) -> Result<Vec<Item>> {
         let (mut subjects, mut items) = (vec![root], vec![root]);
         if let Some(held) = self.held_manifest(shelf, &root).await? {
             let tree = self.held_tree(shelf, &held).await?;

@@ -9,7 +9,7 @@ use super::{Core, Result};
 use crate::oci::{Leaf, Platform, Selector, Tree};
 
 impl Core {
-    pub(super) async fn held_tree(&self, repo: &Repo, root: &HeldManifest) -> Result<Tree> {
+    pub(super) async fn held_tree(self: &Arc<Self>, repo: &Repo, root: &HeldManifest) -> Result<Tree> {
         let load = |digest| async move {
             Ok(self.held_manifest(repo, &digest).await?.map(|held| Arc::clone(&held.manifest.outline)))
         };
@@ -18,7 +18,7 @@ impl Core {
 
     /// Whether some platform's image, and those that are `needed`, can be pulled with no upstream.
     pub(super) async fn is_whole(
-        &self,
+        self: &Arc<Self>,
         repo: &Repo,
         root: &HeldManifest,
         needed: &[Selector],
@@ -40,7 +40,9 @@ impl Core {
 
     async fn holds_blobs_of(&self, repo: &Repo, image: &HeldManifest) -> Result<bool> {
         for blob in image.manifest.outline.blobs() {
-            if self.held_blob(repo, &blob.digest).await?.is_none() {
+            if self.held_blob(repo, &blob.digest).await?.is_none()
+                && self.shared_size(repo, &blob.digest).await?.is_none()
+            {
                 return Ok(false);
             }
         }

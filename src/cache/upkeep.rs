@@ -9,9 +9,9 @@ use tokio::time::sleep;
 
 use super::memory::HeldManifest;
 use super::repo::Repo;
-use super::{Cache, Core, Result, Target};
+use super::{Cache, CacheError, Core, Result, Target};
 use crate::clock::Moment;
-use crate::oci::Digest;
+use crate::oci::{Digest, Tree};
 use crate::task::blocking;
 
 const PERIOD: Duration = Duration::from_secs(2);
@@ -53,12 +53,17 @@ impl Core {
 
     async fn touch_tree(&self, repo: &Repo, root: &Arc<HeldManifest>) -> Result<()> {
         let used = root.entry.as_ref().map_or_else(Moment::now, |entry| entry.last_use());
-        let tree = self.held_tree(repo, root).await?;
+        let load = |digest| async move {
+            Ok::<_, CacheError>(
+                self.manifest_on_disk(repo, &digest).await?.map(|it| Arc::clone(&it.manifest.outline)),
+            )
+        };
+        let tree = Tree::grow(root.manifest.digest, &root.manifest.outline, load).await?;
         let touch = |digest: &Digest| self.store.find(digest).inspect(|entry| entry.touch(used)).is_some();
         tree.indexes.iter().for_each(|index| _ = touch(index));
         for leaf in tree.leaves {
             if touch(&leaf.digest)
-                && let Some(image) = self.held_manifest(repo, &leaf.digest).await?
+                && let Some(image) = self.manifest_on_disk(repo, &leaf.digest).await?
             {
                 image.manifest.outline.blobs().for_each(|blob| _ = touch(&blob.digest));
             }
@@ -72,9 +77,10 @@ impl Cache {
     pub async fn keep_up(&self) {
         self.core.store.scanned().await;
         let follow = async {
-            super::error::warn_unless_saved(self.prepare_listing().await);
             loop {
-                self.follow_tags().await;
+                if self.is_leader() {
+                    self.follow_tags().await;
+                }
                 sleep(PERIOD).await;
             }
         };

@@ -64,7 +64,7 @@ impl Cache {
     /// Checks the catalog and every file, and reports as it goes. The last report is the result.
     pub async fn verify(self: Arc<Self>) -> Result<impl Stream<Item = Result<Verification>>> {
         self.core.store.scanned().await;
-        self.core.catalog.check().await?;
+        self.core.catalog.own().check().await?;
         let entries = self.core.store.entries();
         let total_bytes = entries.iter().map(|entry| entry.size).sum();
         let (total_files, damaged) = (entries.len() as u64, Vec::from_iter(self.lost_content()));

@@ -37,6 +37,8 @@ pub struct Target {
     pub(super) view: Weak<View>,
     /// False if it has only its stock.
     pub(super) is_proxied: bool,
+    /// Of a hosted repository on a replica, whether or not anything is known to be on it.
+    pub(super) own_shelf: Option<Arc<Repo>>,
     pub(super) is_shared: bool,
     pub(super) has_secrets: bool,
 }
@@ -75,6 +77,10 @@ impl View {
         };
         let target = Arc::new(Target {
             source: source.clone(),
+            own_shelf: (upstream.config.is_hosted
+                && !upstream.config.is_wildcard()
+                && self.core.catalog.is_shared())
+            .then(|| Repo::shelf(name.clone()).into()),
             is_proxied: !upstream.config.is_hosted,
             is_shared: upstream.config.shares(name.repository()),
             has_secrets: upstream.has_secrets_for(name.repository()),

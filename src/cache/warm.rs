@@ -74,6 +74,12 @@ pub struct Warmed {
     pub(super) _indexes: Kept,
 }
 
+impl Warmed {
+    pub(super) fn content(&self) -> impl Iterator<Item = Digest> {
+        self.parts.iter().flat_map(|part| part.content.digests()).copied()
+    }
+}
+
 /// What one wish came to.
 pub struct Part {
     pub holder: Holder,
@@ -91,7 +97,9 @@ impl Target {
         (job, progress): (&Arc<Job>, &Progress),
     ) -> Result<Warmed> {
         let mut reference = reference.clone();
-        if let Some((shelf, root)) = self.find_manifest(self.shelves(), &reference).await? {
+        if let Some((shelf, root)) =
+            self.unless_proxied(self.find_manifest(self.shelves(), &reference).await)?
+        {
             *progress.digest.lock() = Some(root.manifest.digest);
             match self.on_shelf(shelf, progress).assemble(&root, wishes).await {
                 Ok(warmed) => return Ok(Warmed { readers: Readers::Anyone, is_stock: true, ..warmed }),
@@ -136,7 +144,7 @@ impl Target {
         }];
         let (readers, _indexes) = (Readers::Anyone, self.core.store.keep([]));
         let warmed = Warmed { digest, readers, is_stale: false, is_stock: true, parts, _indexes };
-        if self.stocked_blob(&digest).await?.is_some() {
+        if self.stocked_size(&digest).await?.is_some() {
             return Ok(warmed);
         }
         let fetch = |pull: Pull| async move {
@@ -195,8 +203,7 @@ impl Target {
     }
 
     fn on_shelf<'a>(&self, shelf: Arc<Repo>, progress: &'a Progress) -> Warming<'a> {
-        let target = Arc::new(Self { repo: shelf, ..self.clone() });
-        Warming { pull: Pull::new(&target, Way::Trusted), may_fetch: false, progress }
+        Warming { pull: self.pull_from(shelf), may_fetch: false, progress }
     }
 
     /// Succeeds only if the image is held whole already.

@@ -177,7 +177,9 @@ impl Warming<'_> {
                 count(stated_size.unwrap_or(held.entry.size), None);
                 return Ok(held);
             }
-            self.unless_forbidden()?;
+            if !self.may_fetch && core.shared_size(repo, &digest).await?.is_none() {
+                self.unless_forbidden()?;
+            }
             let slot = core.traffic.slot(self.pull.job.as_deref(), stated_size).await;
             let failed = |cause| WarmError::Below(digest, cause);
             if tries_left > 0

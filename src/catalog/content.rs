@@ -1,10 +1,10 @@
 //! A repository's manifests, links, tags and referrers.
 
-use sqlx::{AnyExecutor, query, query_as, query_scalar};
+use sqlx::{AnyConnection, AnyExecutor, query, query_as, query_scalar};
 
 use super::{Catalog, Result, names, parsed};
 use crate::clock::Moment;
-use crate::oci::{Descriptor, Digest, Manifest, Name, Tag};
+use crate::oci::{Descriptor, Digest, Name, Tag};
 
 impl Catalog {
     /// `None` unless the repository may serve this manifest.
@@ -14,11 +14,6 @@ impl Catalog {
             .bind(digest.to_string())
             .fetch_optional(&self.readers)
             .await
-    }
-
-    pub async fn add_manifest(&self, repository: &str, manifest: &Manifest) -> Result<()> {
-        add_manifest(&self.writer, repository, manifest).await?;
-        self.add_entries(repository, &manifest.digest, &manifest.outline).await
     }
 
     /// `None` unless the repository may serve this blob.
@@ -55,10 +50,6 @@ impl Catalog {
             .collect())
     }
 
-    pub async fn add_link(&self, repository: &str, digest: &Digest, size: u64) -> Result<()> {
-        add_link(&self.writer, repository, Descriptor { digest: *digest, size }, None).await
-    }
-
     /// What a tag has meant and since when, the latest first.
     pub async fn tag_history(&self, repository: &str, tag: &Tag) -> Result<Vec<(Digest, Moment)>> {
         let rows: Vec<(String, i64)> = query_as(
@@ -74,10 +65,6 @@ impl Catalog {
             .collect())
     }
 
-    pub async fn set_tag(&self, repository: &str, tag: &Tag, digest: &Digest, seen: Moment) -> Result<()> {
-        set_tag(&self.writer, repository, tag, digest, seen).await
-    }
-
     pub async fn tags(&self, repository: &str) -> Result<Vec<Tag>> {
         let tags = query_scalar("select distinct tag from tags where repository = $1");
         tags.bind(repository).fetch_all(&self.readers).await.map(parsed)
@@ -91,51 +78,61 @@ impl Catalog {
             .await
     }
 
-    /// Does nothing unless the repository holds `subject`, with whose eviction the answer goes.
-    pub async fn save_referrer_list(&self, repository: &str, subject: &Digest, answer: &str) -> Result<()> {
-        query(
-            "insert into referrer_lists (repository, digest, answer)
-             select repository, digest, $3 from manifests where repository = $1 and digest = $2
-             on conflict (repository, digest) do update set answer = excluded.answer",
-        )
-        .bind(repository)
-        .bind(subject.to_string())
-        .bind(answer)
-        .execute(&self.writer)
-        .await
-        .map(drop)
-    }
-
     /// Drops every row about proxied content that has been evicted.
     pub async fn forget(&self, digests: &[Digest]) -> Result<()> {
-        let mut transaction = self.writer.begin().await?;
+        let mut sql = self.begin().await?;
         for digest in digests {
-            for statement in [
-                super::inventory::FORGET_ENTRIES,
-                "delete from links where digest = $1 and repository not like '+%'",
-                "delete from manifests where digest = $1 and repository not like '+%'",
-                "delete from tags where digest = $1 and repository not like '+%'",
-                "delete from referrer_lists where digest = $1",
-            ] {
-                query(statement).bind(digest.to_string()).execute(&mut *transaction).await?;
-            }
+            forget(&mut sql, &digest.to_string()).await?;
         }
-        transaction.commit().await
+        sql.commit().await
     }
+}
+
+pub(super) async fn forget(sql: &mut AnyConnection, digest: &str) -> Result<()> {
+    for statement in [
+        super::inventory::FORGET_ENTRIES,
+        "delete from links where digest = $1 and repository not like '+%'",
+        "delete from manifests where digest = $1 and repository not like '+%'",
+        "delete from tags where digest = $1 and repository not like '+%'",
+        "delete from referrer_lists where digest = $1",
+    ] {
+        query(statement).bind(digest).execute(&mut *sql).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn save_referrer_list(
+    sql: impl AnyExecutor<'_>,
+    repository: &str,
+    subject: &Digest,
+    answer: &str,
+) -> Result<()> {
+    query(
+        "insert into referrer_lists (repository, digest, answer)
+         select repository, digest, $3 from manifests where repository = $1 and digest = $2
+         on conflict (repository, digest) do update set answer = excluded.answer",
+    )
+    .bind(repository)
+    .bind(subject.to_string())
+    .bind(answer)
+    .execute(sql)
+    .await
+    .map(drop)
 }
 
 pub(super) async fn add_manifest(
     sql: impl AnyExecutor<'_>,
     repository: &str,
-    manifest: &Manifest,
+    digest: &Digest,
+    media_type: &str,
 ) -> Result<()> {
     query(
         "insert into manifests (repository, digest, media_type) values ($1, $2, $3)
          on conflict (repository, digest) do update set media_type = excluded.media_type",
     )
     .bind(repository)
-    .bind(manifest.digest.to_string())
-    .bind(manifest.media_type.as_str())
+    .bind(digest.to_string())
+    .bind(media_type)
     .execute(sql)
     .await
     .map(drop)

@@ -18,7 +18,10 @@ impl Catalog {
             "insert into definitions (kind, id, record) values ($1, $2, $3)
              on conflict (kind, id) do update set record = excluded.record",
         );
-        save.bind(kind).bind(id).bind(record).execute(&self.writer).await?;
+        let mut sql = self.begin().await?;
+        save.bind(kind).bind(id).bind(record).execute(&mut *sql).await?;
+        query("update counters set value = value + 1 where name = 'definitions'").execute(&mut *sql).await?;
+        sql.commit().await?;
         self.sync().await
     }
 }

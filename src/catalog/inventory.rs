@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use sqlx::{AssertSqlSafe, query, query_as};
+use sqlx::{AnyConnection, AssertSqlSafe, query, query_as};
 
 use super::{Catalog, MissRow, Result, parse_key};
-use crate::oci::{Digest, ImageRef, Outline, Tag};
+use crate::oci::{Digest, ImageRef, Tag};
 
 /// How many rows one statement takes as values.
 const VALUES: usize = 100;
@@ -122,7 +122,7 @@ impl Catalog {
         let rows: Vec<(String, i64, String, String, i64)> = select.fetch_all(&self.readers).await?;
         let parse = |(repository, _, tag, digest, is_current): &(String, _, String, String, i64)| {
             // Leaving it out could end a listing early.
-            let damaged = || sqlx::Error::Protocol(format!("a row of {repository:?} names no image"));
+            let damaged = || sqlx::Error::InvalidArgument(format!("a row of {repository:?} names no image"));
             Ok((ImageKey::new(repository, tag, digest).ok_or_else(damaged)?, *is_current == 1))
         };
         rows.iter().map(parse).collect()
@@ -152,31 +152,6 @@ impl Catalog {
         Ok(unheld)
     }
 
-    /// Records which manifests are an index's entries, and so no images of their own.
-    pub async fn add_entries(&self, repository: &str, index: &Digest, outline: &Outline) -> Result<()> {
-        for chunk in outline.manifests.chunks(VALUES) {
-            let rows = values(chunk.len(), |row| format!("$1, $2, ${}", row + 3));
-            let insert = format!(
-                "insert into needs (repository, manifest, digest) values {rows} on conflict do nothing"
-            );
-            let insert = query(AssertSqlSafe(insert)).bind(repository).bind(index.to_string());
-            let insert = chunk.iter().fold(insert, |insert, entry| insert.bind(entry.digest.to_string()));
-            insert.execute(&self.writer).await?;
-        }
-        Ok(())
-    }
-
-    /// The indexes of a catalog that was written before entries were recorded.
-    pub async fn indexes_without_entries(&self) -> Result<Vec<(String, String)>> {
-        query_as(
-            "select repository, digest from manifests as m
-             where (media_type like '%.index.%' or media_type like '%.list.%')
-                 and not exists (select 1 from needs where repository = m.repository and manifest = m.digest)",
-        )
-        .fetch_all(&self.readers)
-        .await
-    }
-
     /// The latest first.
     pub async fn latest_misses(&self, search: &Search, skip: i64, take: i64) -> Result<Vec<MissRow>> {
         let [name, digest] = search.patterns();
@@ -189,7 +164,7 @@ impl Catalog {
 
     /// Takes a tag and some content out of one repository.
     pub async fn unlink(&self, repository: &str, tag: Option<&Tag>, digests: &[Digest]) -> Result<()> {
-        let mut transaction = self.writer.begin().await?;
+        let mut transaction = self.begin().await?;
         let by_tag = tag.map(|tag| ("delete from tags where repository = $1 and tag = $2", tag.to_string()));
         let by_digest = digests.iter().flat_map(|digest| {
             [
@@ -197,6 +172,7 @@ impl Catalog {
                 "delete from manifests where repository = $1 and digest = $2",
                 "delete from tags where repository = $1 and digest = $2",
                 "delete from referrer_lists where repository = $1 and digest = $2",
+                "delete from referrers where repository = $1 and digest = $2",
                 "delete from needs where repository = $1 and manifest = $2",
             ]
             .map(|statement| (statement, digest.to_string()))
@@ -206,6 +182,23 @@ impl Catalog {
         }
         transaction.commit().await
     }
+}
+
+/// Records which manifests are an index's entries, and so no images of their own.
+pub(super) async fn add_entries(
+    sql: &mut AnyConnection,
+    repository: &str,
+    index: &Digest,
+    entries: &[Digest],
+) -> Result<()> {
+    for chunk in entries.chunks(VALUES) {
+        let rows = values(chunk.len(), |row| format!("$1, $2, ${}", row + 3));
+        let insert =
+            format!("insert into needs (repository, manifest, digest) values {rows} on conflict do nothing");
+        let insert = query(AssertSqlSafe(insert)).bind(repository).bind(index.to_string());
+        chunk.iter().fold(insert, |insert, entry| insert.bind(entry.to_string())).execute(&mut *sql).await?;
+    }
+    Ok(())
 }
 
 fn values(rows: usize, placeholders: impl Fn(usize) -> String) -> String {

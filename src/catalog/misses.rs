@@ -22,7 +22,7 @@ impl Catalog {
 
     /// Past the limit, the oldest go.
     pub async fn add_misses(&self, misses: Vec<MissRow>) -> Result<()> {
-        let mut sql = self.writer.begin().await?;
+        let mut sql = self.begin().await?;
         for miss in misses {
             query(
                 "insert into misses (image, platform, digest, requests, asked_at) values ($1, $2, $3, $4, $5)

@@ -3,27 +3,38 @@
 mod content;
 mod definitions;
 mod executions;
+mod handover;
 mod inventory;
 mod misses;
+mod objects;
+mod outbox;
 mod pins;
+mod replicas;
 mod repositories;
 mod stock;
+mod tiers;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::migrate::MigrateError;
-use sqlx::{AnyPool, ConnectOptions, Executor};
+use sqlx::migrate::{MigrateError, Migrator};
+use sqlx::{Any, AnyPool, ConnectOptions, Executor, Transaction};
 
 pub use executions::{ExecutionFilter, ExecutionRow};
 pub use inventory::{ImageKey, Search};
 pub use misses::{MISS_LIMIT, MissRow};
+pub use objects::Object;
+pub use outbox::Write;
 pub use pins::PinRow;
+pub use replicas::{Holding, Notice};
 pub use repositories::{RepositoryRecord, Visibility};
-pub use stock::{Delivery, Item, Removed, parse_key, shelf_key};
+pub use stock::{Delivery, Item, Removed, is_shelf, parse_key, shelf_key};
+pub use tiers::Tiers;
 
+use crate::config::Secret;
+use crate::metrics::METRICS;
 use crate::oci::Name;
 
 pub type Result<T> = std::result::Result<T, sqlx::Error>;
@@ -33,12 +44,20 @@ const REMEDY: &str = "restore it from a backup, or move catalog.db* aside to sta
 
 /// An error, with the way out if it is damage.
 pub fn describe(error: &sqlx::Error) -> String {
-    let code = error.as_database_error().and_then(|error| error.code()?.parse::<u32>().ok());
+    let code = error
+        .as_database_error()
+        .and_then(|error| error.code().filter(|code| code.len() < 5)?.parse::<u32>().ok());
     // SQLITE_CORRUPT and SQLITE_NOTADB, or the finding of `check`.
-    if matches!(code.map(|code| code & 0xff), Some(11 | 26)) || matches!(error, sqlx::Error::Protocol(_)) {
+    if matches!(code.map(|code| code & 0xff), Some(11 | 26))
+        || matches!(error, sqlx::Error::InvalidArgument(_))
+    {
         return format!("catalog.db is damaged ({error}); stop layerhaul and {REMEDY}");
     }
-    error.to_string()
+    if matches!(error, sqlx::Error::PoolTimedOut) {
+        "the database does not answer".into()
+    } else {
+        error.to_string()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,13 +69,20 @@ pub enum OpenError {
         path.display()
     )]
     Unusable { path: PathBuf, cause: String },
+    #[error("the shared database cannot be used: {0}")]
+    Shared(String),
 }
 
 pub struct Catalog {
     readers: AnyPool,
     /// SQLite has one writer at a time, and queueing here is fairer than its own retries.
     writer: AnyPool,
+    /// For a replica's upkeep, which must not wait behind pulls.
+    chores: AnyPool,
+    is_file: bool,
 }
+
+static MIGRATIONS: Migrator = sqlx::migrate!("src/catalog/migrations");
 
 impl Catalog {
     pub async fn open(data_dir: &Path) -> std::result::Result<Self, OpenError> {
@@ -73,7 +99,7 @@ impl Catalog {
         }
         create_if_absent(&path).map_err(|error| unusable(&error))?;
         let catalog = Self::connect(&path).await.map_err(|error| unusable(&error))?;
-        match sqlx::migrate!("src/catalog/migrations").run(&catalog.writer).await {
+        match MIGRATIONS.run(&catalog.writer).await {
             Ok(()) => Ok(catalog),
             Err(MigrateError::VersionMissing(_)) => Err(OpenError::Newer(path)),
             Err(error) => Err(unusable(&error)),
@@ -103,7 +129,71 @@ impl Catalog {
         // A pool would retry a damaged file until it timed out, and lose the cause.
         let mut first = options.connect().await?;
         first.execute(PRAGMAS).await?;
-        Ok(Self { writer: pool(1).await?, readers: pool(2).await? })
+        let writer = pool(1).await?;
+        Ok(Self { chores: writer.clone(), writer, readers: pool(2).await?, is_file: true })
+    }
+
+    /// Several replicas may do this at once: the migrations take a lock.
+    pub async fn open_shared(url: &Secret) -> std::result::Result<Self, OpenError> {
+        sqlx::any::install_default_drivers();
+        let unusable = |error: sqlx::Error| OpenError::Shared(error.to_string());
+        let options =
+            AnyConnectOptions::from_str(url.expose()).map_err(unusable)?.disable_statement_logging();
+        let first = tokio::time::timeout(Duration::from_secs(10), options.connect()).await;
+        let mut first =
+            first.map_err(|_| OpenError::Shared("it does not answer".into()))?.map_err(unusable)?;
+        match MIGRATIONS.run_direct(None, &mut first, false).await {
+            Err(MigrateError::VersionMissing(_)) => {
+                Err(OpenError::Shared("a newer layerhaul has migrated it".into()))
+            }
+            migrated => migrated.map_err(|error| OpenError::Shared(error.to_string())),
+        }?;
+        // A replica that freezes in a transaction must not hold up the others.
+        const SETTINGS: &str =
+            "set idle_in_transaction_session_timeout = '10s'; set client_min_messages = warning";
+        // A connection that has been idle is tried first, within the time for getting one.
+        let pool = |connections| {
+            AnyPoolOptions::new()
+                .max_connections(connections)
+                .acquire_timeout(Duration::from_secs(3))
+                .after_connect(|connection, _| {
+                    Box::pin(async { connection.execute(SETTINGS).await.map(drop) })
+                })
+                .test_before_acquire(false)
+                .before_acquire(|connection, about| {
+                    Box::pin(async move {
+                        if about.idle_for > Duration::from_secs(1) {
+                            sqlx::Connection::ping(connection).await?;
+                        }
+                        Ok(true)
+                    })
+                })
+        };
+        let counted = pool(16).after_release(|_, _| {
+            METRICS.sql_statements.inc();
+            Box::pin(async { Ok(true) })
+        });
+        let readers = counted.connect_lazy_with(options.clone());
+        Ok(Self {
+            writer: readers.clone(),
+            readers,
+            chores: pool(4).connect_lazy_with(options),
+            is_file: false,
+        })
+    }
+
+    /// Transactions take turns, so each sees all that the others did, and none can deadlock.
+    async fn begin(&self) -> Result<Transaction<'static, Any>> {
+        Self::take_turn(self.writer.begin().await?).await
+    }
+
+    async fn begin_chore(&self) -> Result<Transaction<'static, Any>> {
+        Self::take_turn(self.chores.begin().await?).await
+    }
+
+    async fn take_turn(mut sql: Transaction<'static, Any>) -> Result<Transaction<'static, Any>> {
+        sqlx::query("update counters set value = value where name = 'changes'").execute(&mut *sql).await?;
+        Ok(sql)
     }
 
     /// Reads every page, and says what is wrong if anything is.
@@ -114,18 +204,22 @@ impl Catalog {
             .as_str()
         {
             "ok" => Ok(()),
-            damage => Err(sqlx::Error::Protocol(damage.into())),
+            damage => Err(sqlx::Error::InvalidArgument(damage.into())),
         }
     }
 
     /// Makes what has been written survive the machine too.
     pub async fn sync(&self) -> Result<()> {
-        self.writer.execute("pragma wal_checkpoint(full)").await.map(drop)
+        if self.is_file {
+            self.writer.execute("pragma wal_checkpoint(full)").await?;
+        }
+        Ok(())
     }
 
     pub async fn close(&self) {
         self.readers.close().await;
         self.writer.close().await;
+        self.chores.close().await;
     }
 }
 

@@ -1,6 +1,8 @@
 //! Pins, as rows.
 
-use sqlx::{FromRow, query, query_as};
+use std::collections::HashMap;
+
+use sqlx::{AnyConnection, FromRow, query, query_as};
 
 use super::{Catalog, Result};
 
@@ -11,39 +13,84 @@ pub struct PinRow {
     pub selector: String,
     pub repository: String,
     pub digest: String,
-    pub content: String,
+    #[sqlx(skip)]
+    pub content: Vec<String>,
     pub was_public: i64,
     pub pinned_at: i64,
 }
 
+macro_rules! with_content {
+    ($rest:literal) => {
+        concat!(
+            "select pins.*, pinned.digest as part from pins join pinned using (image, holder, selector) ",
+            $rest
+        )
+    };
+}
+
 impl Catalog {
-    pub async fn pins(&self) -> Result<Vec<PinRow>> {
-        query_as("select * from pins").fetch_all(&self.readers).await
+    /// Of one image, or of all.
+    pub async fn pins(&self, image: Option<&str>) -> Result<Vec<PinRow>> {
+        #[derive(FromRow)]
+        struct Row {
+            #[sqlx(flatten)]
+            pin: PinRow,
+            part: String,
+        }
+        let rows = match image {
+            Some(image) => query_as(with_content!("where image = $1")).bind(image),
+            None => query_as(with_content!("")),
+        };
+        let (mut rows, mut pins) = (rows.fetch(&self.readers), HashMap::new());
+        while let Some(Row { pin, part }) = futures_util::TryStreamExt::try_next(&mut rows).await? {
+            let key = (pin.image.clone(), pin.holder.clone(), pin.selector.clone());
+            pins.entry(key).or_insert(pin).content.push(part);
+        }
+        Ok(pins.into_values().collect())
     }
 
-    pub async fn save_pin(&self, pin: PinRow) -> Result<()> {
-        query(
-            "insert into pins (image, holder, selector, repository, digest, content, was_public, pinned_at)
-             values ($1, $2, $3, $4, $5, $6, $7, $8)
-             on conflict (image, holder, selector) do update set repository = excluded.repository,
-                 digest = excluded.digest, content = excluded.content, was_public = excluded.was_public,
-                 pinned_at = excluded.pinned_at",
-        )
-        .bind(pin.image)
-        .bind(pin.holder)
-        .bind(pin.selector)
-        .bind(pin.repository)
-        .bind(pin.digest)
-        .bind(pin.content)
-        .bind(pin.was_public)
-        .bind(pin.pinned_at)
-        .execute(&self.writer)
+    pub async fn save_pin(&self, pin: &PinRow) -> Result<()> {
+        let mut sql = self.begin().await?;
+        delete(&mut sql, pin).await?;
+        let add = pin.keyed(
+            "insert into pins (image, holder, selector, repository, digest, was_public, pinned_at)
+             values ($1, $2, $3, $4, $5, $6, $7)",
+        );
+        add.bind(&pin.repository)
+            .bind(&pin.digest)
+            .bind(pin.was_public)
+            .bind(pin.pinned_at)
+            .execute(&mut *sql)
+            .await?;
+        for digest in &pin.content {
+            let add = "insert into pinned (image, holder, selector, digest) values ($1, $2, $3, $4) on conflict do nothing";
+            pin.keyed(add).bind(digest).execute(&mut *sql).await?;
+        }
+        sql.commit().await
+    }
+
+    pub async fn delete_pin(&self, pin: &PinRow) -> Result<()> {
+        let mut sql = self.begin().await?;
+        delete(&mut sql, pin).await?;
+        sql.commit().await
+    }
+}
+
+impl PinRow {
+    fn keyed(
+        &self,
+        statement: &'static str,
+    ) -> sqlx::query::Query<'static, sqlx::Any, sqlx::any::AnyArguments> {
+        query(statement).bind(&self.image).bind(&self.holder).bind(&self.selector)
+    }
+}
+
+async fn delete(sql: &mut AnyConnection, pin: &PinRow) -> Result<()> {
+    pin.keyed("delete from pins where image = $1 and holder = $2 and selector = $3")
+        .execute(&mut *sql)
+        .await?;
+    pin.keyed("delete from pinned where image = $1 and holder = $2 and selector = $3")
+        .execute(sql)
         .await
         .map(drop)
-    }
-
-    pub async fn delete_pin(&self, pin: PinRow) -> Result<()> {
-        let delete = query("delete from pins where image = $1 and holder = $2 and selector = $3");
-        delete.bind(pin.image).bind(pin.holder).bind(pin.selector).execute(&self.writer).await.map(drop)
-    }
 }

@@ -1,12 +1,13 @@
 //! What is known about each repository as a whole.
 
-use sqlx::{query, query_as, query_scalar};
+use serde::{Deserialize, Serialize};
+use sqlx::{AnyExecutor, query, query_as, query_scalar};
 
 use super::{Catalog, Result, parse_key, parsed};
 use crate::oci::{Digest, Name};
 
 /// What the upstream last let an anonymous client read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Visibility {
     Public,
     /// Blobs were served; no manifest has been asked for.
@@ -32,7 +33,7 @@ impl Visibility {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct RepositoryRecord {
     pub visibility: Visibility,
     /// A manifest with which to ask the upstream again.
@@ -54,19 +55,6 @@ impl Catalog {
                 .unwrap_or_default(),
             witness: witness.and_then(|digest| digest.parse().ok()),
         })
-    }
-
-    pub async fn save_repository(&self, name: &str, record: RepositoryRecord) -> Result<()> {
-        query(
-            "insert into repositories (name, visibility, witness) values ($1, $2, $3)
-             on conflict (name) do update set visibility = excluded.visibility, witness = excluded.witness",
-        )
-        .bind(name)
-        .bind(record.visibility.as_str())
-        .bind(record.witness.map(|digest| digest.to_string()))
-        .execute(&self.writer)
-        .await
-        .map(drop)
     }
 
     /// A few of a repository's manifests, the most recently tagged first.
@@ -99,4 +87,21 @@ impl Catalog {
         .await
         .map(drop)
     }
+}
+
+pub(super) async fn save_repository(
+    sql: impl AnyExecutor<'_>,
+    name: &str,
+    record: RepositoryRecord,
+) -> Result<()> {
+    query(
+        "insert into repositories (name, visibility, witness) values ($1, $2, $3)
+         on conflict (name) do update set visibility = excluded.visibility, witness = excluded.witness",
+    )
+    .bind(name)
+    .bind(record.visibility.as_str())
+    .bind(record.witness.map(|digest| digest.to_string()))
+    .execute(sql)
+    .await
+    .map(drop)
 }

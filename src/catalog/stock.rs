@@ -14,6 +14,10 @@ pub fn shelf_key(name: &Name) -> String {
     format!("{MARK}{name}")
 }
 
+pub fn is_shelf(key: &str) -> bool {
+    key.starts_with(MARK)
+}
+
 /// The name in a key, and whether the key is of its stock.
 pub fn parse_key(key: &str) -> Option<(Name, bool)> {
     let name = key.strip_prefix(MARK);
@@ -72,14 +76,14 @@ impl Catalog {
 
     /// All of it or none.
     pub async fn add_stock(&self, deliveries: &[Delivery], now: Moment) -> Result<()> {
-        let mut sql = self.writer.begin().await?;
+        let mut sql = self.begin().await?;
         for Delivery { name, blobs, manifests, tags } in deliveries {
             let shelf = shelf_key(name);
             for blob in blobs {
                 add_link(&mut *sql, &shelf, *blob, manifests.is_empty().then_some(now)).await?;
             }
             for manifest in manifests {
-                add_manifest(&mut *sql, &shelf, manifest).await?;
+                add_manifest(&mut *sql, &shelf, &manifest.digest, manifest.media_type.as_str()).await?;
                 add_relations(&mut sql, &shelf, manifest).await?;
             }
             for (tag, digest) in tags {
@@ -91,7 +95,7 @@ impl Catalog {
     }
 
     pub async fn remove_stock(&self, shelf: &str, item: &Item) -> Result<Removed> {
-        let (mut sql, mut removed) = (self.writer.begin().await?, Removed::default());
+        let (mut sql, mut removed) = (self.begin().await?, Removed::default());
         match item {
             Item::Tag(tag) => {
                 removed.tags.extend(remove_tag(&mut sql, shelf, tag).await?.then(|| tag.clone()))
@@ -148,7 +152,7 @@ impl Catalog {
         .bind(digest.to_string())
         .fetch_optional(&self.readers)
         .await?;
-        Ok(key.map(|key| key.starts_with(MARK)))
+        Ok(key.as_deref().map(is_shelf))
     }
 }
 

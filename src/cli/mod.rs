@@ -9,6 +9,7 @@ mod images;
 mod import;
 mod logs;
 mod meter;
+mod migrate;
 mod policies;
 mod preheat;
 mod push;
@@ -73,6 +74,8 @@ enum Command {
     Import(import::Import),
     /// Copy held images or a bundle into another registry
     Push(push::Push),
+    /// Move a single node's data into the bucket and database of replicas
+    Migrate(migrate::Migrate),
     /// List and run preheat policies
     #[command(subcommand)]
     Policy(policies::PolicyCommand),
@@ -145,6 +148,7 @@ impl Command {
             Self::Export(export) => block_on(export.run())?,
             Self::Import(import) => block_on(import.run())?,
             Self::Push(push) => block_on(push.run())?,
+            Self::Migrate(migrate) => block_on(migrate.run())?,
             Self::Policy(command) => return block_on(command.run()),
             Self::Instance(command) => return block_on(command.run()),
             Self::Verify(verify) => return block_on(verify.run()),

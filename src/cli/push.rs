@@ -78,7 +78,7 @@ impl Push {
         let push = async |api: &Api| unless_interrupted(push(api)).await;
         let Some(scratch) = &scratch else { return self.place.with(push).await };
         let mut config = self.place.config()?;
-        (config.data_dir, config.offline) = (scratch.path().into(), true);
+        (config.data_dir, config.offline, config.sharing) = (scratch.path().into(), true, None);
         config.cache.max_size = Some(Size(u64::MAX));
         Api::own(config).await?.run(push).await
     }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::inputs::FileName;
 use super::preheat::PreheatSection;
+use super::replicas::{DatabaseSection, ObjectStoreSection, ReplicaSection};
 use super::rewrite::{AdmissionSection, RewriteSettings};
 use super::upstream::{UpstreamSection, UpstreamSections};
 use super::values::{BaseUrl, ListenAddress, Network, Size, or_default, present};
@@ -68,6 +69,9 @@ pub struct File {
     pub auth: Auth,
     /// Who may do what. Default: anyone may pull.
     pub access: AccessRules,
+    pub object_store: Option<ObjectStoreSection>,
+    pub database: Option<DatabaseSection>,
+    pub replica: Option<ReplicaSection>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]

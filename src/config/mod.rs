@@ -14,6 +14,7 @@ mod instance;
 mod pem;
 mod policy;
 mod preheat;
+mod replicas;
 mod rewrite;
 mod secret;
 mod upstream;
@@ -36,6 +37,7 @@ pub use inputs::{Inputs, read_decoded, read_text};
 pub use instance::{AuthMode, InstanceSpec, LOCAL, Provider};
 pub use policy::{EventKind, InstanceRef, PolicySpec, TriggerType, WISH_LIMIT};
 pub use preheat::PreheatSettings;
+pub use replicas::Sharing;
 pub use rewrite::{
     ADMISSION_PATH, FieldPath, ImagePath, ProxyHost, RewriteSettings, SecretName, Step, is_dns_label,
 };
@@ -75,6 +77,8 @@ pub struct Config {
     pub users: Option<Users>,
     trusted_proxies: Vec<IpNet>,
     pub access: AccessRules,
+    /// `None` on a single node.
+    pub sharing: Option<Sharing>,
 }
 
 impl Config {
@@ -144,8 +148,10 @@ impl ConfigSource {
         let data_dir = data_dir.or_else(|| Some(dirs::data_local_dir()?.join("layerhaul")));
         let upstreams =
             Upstreams::resolve(file.upstreams, file.default_upstream.as_ref(), &file.registries, inputs)?;
+        let listen = self.listen.unwrap_or(file.listen.0);
         let config = Config {
-            listen: self.listen.unwrap_or(file.listen.0),
+            listen,
+            sharing: Sharing::resolve((file.object_store, file.database, file.replica), listen, inputs)?,
             external_url: file.external_url,
             data_dir: data_dir
                 .ok_or_else(|| ConfigError::new("there is no home directory, so set dataDir"))?,

@@ -64,7 +64,7 @@ impl Hosted {
         source: &Arc<Target>,
         puller: &Puller,
     ) -> Result<bool> {
-        let is_held = self.cache.file(digest).is_some()
+        let is_held = (self.cache.file(digest).is_some() || self.cache.catalog().is_shared())
             && source
                 .blob(digest, Reading::Head, puller)
                 .await

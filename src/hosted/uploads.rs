@@ -9,9 +9,10 @@ use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 
 use super::{Hosted, PushError, Result};
-use crate::cache::{CacheError, Intake, Target};
+use crate::cache::{Intake, Target};
 use crate::clock::{Latest, Moment};
 use crate::oci::{Digest, Name};
+use crate::random::random_name;
 use crate::task::blocking;
 
 const UPLOAD_LIMIT: usize = 4096;
@@ -19,6 +20,13 @@ const UPLOAD_LIMIT: usize = 4096;
 /// It cannot be guessed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub struct UploadId(pub String);
+
+impl UploadId {
+    /// The process in which it began.
+    pub fn replica(&self) -> &str {
+        self.0.split('_').next().unwrap_or_default()
+    }
+}
 
 pub struct Upload {
     pub id: UploadId,
@@ -53,10 +61,8 @@ impl Upload {
 
 impl Hosted {
     pub fn begin_upload(&self, target: &Target) -> Result<Arc<Upload>> {
-        let mut random = [0; 16];
-        aws_lc_rs::rand::fill(&mut random).map_err(|it| CacheError::Storage(it.to_string().into()))?;
         let upload = Arc::new(Upload {
-            id: UploadId(base16ct::lower::encode_string(&random)),
+            id: UploadId(format!("{}_{}", self.cache.catalog().replica, random_name())),
             repository: target.name().clone(),
             last_request: Latest::new(Moment::now()),
             intake: Some(self.cache.intake()).into(),

@@ -95,16 +95,25 @@ pub struct Table<S> {
 
 impl<S: Spec> Table<S> {
     pub async fn load(catalog: &Catalog) -> Result<Self> {
-        let rows = catalog.definitions(S::KIND).await?;
-        let mut table = Self { entries: BTreeMap::new(), last_id: rows.last().map_or(0, |(id, _)| *id) };
+        let mut table = Self { entries: BTreeMap::new(), last_id: 0 };
+        table.reload(catalog).await.map(|()| table)
+    }
+
+    /// An entry that has not changed stays the same one, with its timer and with the file's secrets.
+    pub async fn reload(&mut self, catalog: &Catalog) -> Result<()> {
+        let (rows, mut entries) = (catalog.definitions(S::KIND).await?, BTreeMap::new());
+        self.last_id = rows.last().map_or(0, |(id, _)| *id);
         for (id, record) in rows.into_iter().filter(|(_, record)| !record.is_empty()) {
             let damaged = |error| {
-                CacheError::Storage(format!("{} {id} in catalog.db is damaged: {error}", S::KIND).into())
+                CacheError::Storage(format!("{} {id} in the catalog is damaged: {error}", S::KIND).into())
             };
             let (origin, setup_timestamp, spec) = serde_json::from_str(&record).map_err(damaged)?;
-            table.entries.insert(id, Arc::new(Defined { id, origin, setup_timestamp, spec }));
+            let known = self.entries.get(&id).filter(|known| known.record() == record).cloned();
+            entries
+                .insert(id, known.unwrap_or_else(|| Arc::new(Defined { id, origin, setup_timestamp, spec })));
         }
-        Ok(table)
+        self.entries = entries;
+        Ok(())
     }
 
     pub fn all(&self) -> Vec<Arc<Defined<S>>> {
@@ -141,11 +150,9 @@ impl<S: Spec> Table<S> {
         if old.is_none() && self.entries.len() >= LIMIT {
             return Err(PreheatError::Conflict(format!("the limit of {LIMIT} has been reached")));
         }
-        // The file's secrets stay in the file.
-        let stored = if origin == Origin::File { json!(spec) } else { spec.in_full() };
-        self.last_id = self.last_id.max(id);
-        catalog.save_definition(S::KIND, id, json!([origin, setup_timestamp, stored]).to_string()).await?;
         let entry = Arc::new(Defined { id, origin, setup_timestamp, spec });
+        self.last_id = self.last_id.max(id);
+        catalog.save_definition(S::KIND, id, entry.record()).await?;
         self.entries.insert(id, Arc::clone(&entry));
         Ok(entry)
     }
@@ -158,6 +165,12 @@ impl<S: Spec> Table<S> {
 }
 
 impl<S: Spec> Defined<S> {
+    /// As the catalog has it. The file's secrets stay in the file.
+    fn record(&self) -> String {
+        let spec = if self.origin == Origin::File { json!(self.spec) } else { self.spec.in_full() };
+        json!([self.origin, self.setup_timestamp, spec]).to_string()
+    }
+
     pub(super) fn unless_declared(&self) -> Result<()> {
         match self.origin {
             Origin::File => Err(PreheatError::Conflict(format!(

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::json;
+use tokio::sync::MutexGuard;
 use utoipa::ToSchema;
 
 use super::definitions::{Instance, Origin, Policy, Spec, Table};
 use super::{PreheatError, Preheater, Result, driver};
-use crate::catalog::Catalog;
+use crate::cache::Lease;
+use crate::catalog::{Catalog, Tiers};
 use crate::config::{Config, InstanceRef, InstanceSpec, LOCAL, PolicySpec, Provider};
 
 /// As of the last check, which each save and each run makes.
@@ -25,10 +27,15 @@ pub enum Health {
 const LOCAL_ID: i64 = 1;
 const NOTIFIED_PUSHES: i64 = 1;
 
+/// The lease that a replica needs to change them.
+pub(super) const CHANGING: &str = "definitions";
+
 pub(super) struct Definitions {
     pub instances: Table<InstanceSpec>,
     pub policies: Table<PolicySpec>,
     pub health: HashMap<i64, Health>,
+    /// Counts the changes, by any replica, that the tables have taken up.
+    pub version: i64,
 }
 
 impl Definitions {
@@ -41,7 +48,18 @@ impl Definitions {
         if policies.get(NOTIFIED_PUSHES).is_err() {
             policies.save(catalog, None, Origin::BuiltIn, notified_pushes("notified-pushes")?).await?;
         }
-        Ok(Self { instances, policies, health: HashMap::from([(LOCAL_ID, Health::Healthy)]) })
+        Ok(Self { instances, policies, health: HashMap::from([(LOCAL_ID, Health::Healthy)]), version: 0 })
+    }
+
+    async fn refresh(&mut self, catalog: &Tiers) -> Result<()> {
+        if catalog.is_shared() {
+            let version = catalog.briefly(catalog.counter("definitions")).await?;
+            if version != self.version {
+                tokio::try_join!(self.instances.reload(catalog), self.policies.reload(catalog))?;
+                self.version = version;
+            }
+        }
+        Ok(())
     }
 
     /// Without `target`, the default one.
@@ -118,9 +136,22 @@ fn built_in<S: Spec>(fields: serde_json::Value) -> Result<S> {
 }
 
 impl Preheater {
+    /// As they are, or while the database is down, as they were.
+    pub(super) async fn defined(&self) -> MutexGuard<'_, Definitions> {
+        let mut defined = self.defined.lock().await;
+        defined.refresh(self.cache.catalog()).await.ok();
+        defined
+    }
+
+    async fn change_definitions(&self) -> Result<(MutexGuard<'_, Definitions>, Lease)> {
+        let (mut defined, alone) = (self.defined.lock().await, self.cache.lease(CHANGING).await?);
+        defined.refresh(self.cache.catalog()).await?;
+        Ok((defined, alone))
+    }
+
     /// Each with its health, and with `default` true for exactly one.
     pub async fn instances(&self) -> Result<Vec<(Instance, Health)>> {
-        let defined = self.defined.lock().await;
+        let defined = self.defined().await;
         let default = defined.instance(None)?.id;
         let describe = |instance: Arc<Instance>| {
             let mut instance = Arc::unwrap_or_clone(instance);
@@ -154,7 +185,7 @@ impl Preheater {
             let unhealthy = |cause| PreheatError::bad(format!("endpoint: its health check failed: {cause}"));
             driver::check_health(&spec).await.map_err(unhealthy)?;
         }
-        let mut defined = self.defined.lock().await;
+        let (mut defined, _alone) = self.change_definitions().await?;
         old.map(|old| defined.instances.get(old.id)).transpose()?;
         if spec.default && defined.instance(None)?.origin == Origin::File {
             return Err(PreheatError::Conflict("default: the configuration file declares another".into()));
@@ -168,7 +199,7 @@ impl Preheater {
     }
 
     pub async fn delete_instance(&self, id: i64) -> Result<()> {
-        let mut defined = self.defined.lock().await;
+        let (mut defined, _alone) = self.change_definitions().await?;
         let instance = defined.instances.get(id)?;
         instance.unless_fixed()?;
         if let Some(policy) = defined.user_of(&instance) {
@@ -181,16 +212,16 @@ impl Preheater {
     }
 
     pub async fn policies(&self) -> Vec<Arc<Policy>> {
-        self.defined.lock().await.policies.all()
+        self.defined().await.policies.all()
     }
 
     pub async fn policy(&self, id: i64) -> Result<Arc<Policy>> {
-        self.defined.lock().await.policies.get(id)
+        self.defined().await.policies.get(id)
     }
 
     pub async fn save_policy(&self, old: Option<&Policy>, spec: PolicySpec) -> Result<Arc<Policy>> {
         old.map_or(Ok(()), Policy::unless_declared)?;
-        let mut defined = self.defined.lock().await;
+        let (mut defined, _alone) = self.change_definitions().await?;
         old.map(|old| defined.policies.get(old.id)).transpose()?;
         let origin = old.map_or(Origin::Api, |old| old.origin);
         defined.save_policy(self.cache.catalog(), &self.cache.view().config, old, origin, spec).await
@@ -198,17 +229,17 @@ impl Preheater {
 
     /// Its runs are stopped and its pins released. Its history stays.
     pub async fn delete_policy(&self, id: i64) -> Result<()> {
-        let mut defined = self.defined.lock().await;
+        let (mut defined, _alone) = self.change_definitions().await?;
         defined.policies.get(id)?.unless_fixed()?;
         defined.policies.delete(self.cache.catalog(), id).await?;
-        drop(defined);
+        drop((defined, _alone));
         self.wind_up_deleted_policies().await
     }
 
     /// Makes what came from the file match it. A name in the file takes over what has that name.
     pub async fn declare(&self, config: &Config) -> Result<()> {
         let (catalog, declared) = (self.cache.catalog(), &config.preheat);
-        let mut defined = self.defined.lock().await;
+        let (mut defined, _alone) = self.change_definitions().await?;
         for spec in &declared.instances {
             let old = defined.instances.named(spec.name());
             defined.save_instance(catalog, old.as_deref(), Origin::File, spec.clone()).await?;
@@ -248,7 +279,7 @@ impl Preheater {
                 defined.instances.save(catalog, Some(&instance), Origin::Api, orphan).await?;
             }
         }
-        drop(defined);
+        drop((defined, _alone));
         self.wind_up_deleted_policies().await
     }
 }

@@ -7,15 +7,16 @@ mod manage;
 mod order;
 mod policy;
 mod record;
+mod runners;
 
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedMutexGuard, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -26,8 +27,8 @@ pub use order::{Login, Order, one_or_many, wishes};
 pub use policy::{Candidate, Evaluation, Event};
 pub use record::{Artifact, ArtifactKind, Execution, Status};
 
-use crate::cache::{Cache, CacheError, Job};
-use crate::catalog::{ExecutionFilter, ExecutionRow};
+use crate::cache::{Cache, CacheError, Job, Lease};
+use crate::catalog::{ExecutionFilter, ExecutionRow, Tiers};
 use crate::clock::Moment;
 use crate::config::{InstanceRef, LOCAL, TriggerType};
 use manage::Definitions;
@@ -105,13 +106,14 @@ impl Run {
         10 + self.record.lock().artifacts.len() as i64
     }
 
-    fn row(&self, record: &Execution) -> ExecutionRow {
+    fn row(&self, record: &Execution, catalog: &Tiers) -> ExecutionRow {
         ExecutionRow {
             id: record.id,
             status: record.status.to_string(),
             trigger_type: record.trigger_type.to_string(),
             policy_id: record.policy_id,
             owner: self.owner.clone(),
+            runner: catalog.replica.clone(),
             weight: self.weight(),
             request: serde_json::json!(self.work).to_string(),
             record: serde_json::json!(record).to_string(),
@@ -121,6 +123,7 @@ impl Run {
 
 impl Preheater {
     pub async fn open(cache: Arc<Cache>) -> Result<Arc<Self>> {
+        let _alone = cache.lease(manage::CHANGING).await?;
         let (defined, slots) =
             (Definitions::load(cache.catalog()).await?.into(), Semaphore::new(RUNNING_LIMIT));
         Ok(Arc::new(Self {
@@ -169,7 +172,7 @@ impl Preheater {
             return Err(PreheatError::QueueFull);
         }
         let mut record = run.snapshot();
-        record.id = self.cache.catalog().add_execution(run.row(&record)).await?;
+        record.id = self.cache.catalog().add_execution(run.row(&record, self.cache.catalog())).await?;
         run.record.lock().id = record.id;
         self.start(run);
         Ok(record)
@@ -180,20 +183,25 @@ impl Preheater {
         self.runs.lock().insert(id, Arc::clone(&run));
         tokio::spawn(async move {
             // Held until the end is recorded, so that a policy's runs are never seen to overlap.
-            let turn =
-                run.work.policy_id().map(|id| Arc::clone(preheater.turns.lock().entry(id).or_default()));
-            let turn = run
-                .job
-                .stop
-                .run_until_cancelled(OptionFuture::from(turn.map(|turn| turn.lock_owned())))
-                .await;
-            let was_stopped = run.job.stop.run_until_cancelled(preheater.execute(&run)).await.is_none();
+            let mut turn = None;
+            let work = async {
+                turn = OptionFuture::from(run.work.policy_id().map(|id| preheater.take_turn(id))).await;
+                preheater.execute(&run).await;
+            };
+            let was_stopped = tokio::select! {
+                biased;
+                () = run.job.stop.cancelled() => true,
+                () = work => false,
+                () = preheater.report(&run) => true,
+            };
             run.job.stop.cancel();
             let mut record = run.snapshot();
             record.conclude(was_stopped);
             tracing::info!(id, status = %record.status, error = record.error, "a preheat ended");
             // Callers are told only what a restart would tell them too.
-            while let Err(error) = preheater.cache.catalog().update_execution(run.row(&record)).await {
+            while let Err(error) =
+                preheater.cache.catalog().update_execution(run.row(&record, preheater.cache.catalog())).await
+            {
                 tracing::warn!(id, %error, "cannot record the end of a preheat");
                 sleep(Duration::from_secs(5)).await;
             }
@@ -203,12 +211,18 @@ impl Preheater {
         });
     }
 
+    /// Among this process's runs of a policy, and then among the replicas'.
+    async fn take_turn(&self, policy: i64) -> (OwnedMutexGuard<()>, Option<Lease>) {
+        let turn = Arc::clone(self.turns.lock().entry(policy).or_default());
+        (turn.lock_owned().await, self.cache.lease(&format!("policy {policy}")).await.ok())
+    }
+
     async fn execute(&self, run: &Arc<Run>) {
         let _slow_slot = OptionFuture::from(run.job.bandwidth.map(|_| self.slow_slots.acquire())).await;
         let _slot = self.slots.acquire().await;
         run.record.lock().status = Status::Running;
         // A row that still says Pending is resumed just the same.
-        self.cache.catalog().update_execution(run.row(&run.snapshot())).await.ok();
+        self.cache.catalog().update_execution(run.row(&run.snapshot(), self.cache.catalog())).await.ok();
         let result = match &run.work {
             Work::Policy { policy_id, scope } => self.run_policy(run, *policy_id, scope.as_ref()).await,
             Work::Order(order) => self.run_order(run, order).await,
@@ -217,27 +231,13 @@ impl Preheater {
     }
 
     async fn run_order(&self, run: &Arc<Run>, order: &Order) -> Result<()> {
-        let local = self.defined.lock().await.instance(Some(&InstanceRef::Name(LOCAL.into())))?;
+        let local = self.defined().await.instance(Some(&InstanceRef::Name(LOCAL.into())))?;
         self.drive(run, &local, order.clone(), order.wishes(&self.cache.view().config)?).await
-    }
-
-    /// Takes up what an earlier process left. Call before anything is submitted.
-    pub async fn resume(self: &Arc<Self>) -> Result<()> {
-        for row in self.cache.catalog().unfinished_executions().await? {
-            let work = serde_json::from_str(&row.request).map_err(|error| damaged(&row, &error))?;
-            self.start(Run::new(
-                work,
-                row.owner.clone(),
-                Execution { status: Status::Pending, ..saved(&row)? },
-                true,
-            ));
-        }
-        Ok(())
     }
 
     /// Runs for as long as the server does.
     pub async fn keep_up(self: &Arc<Self>) {
-        tokio::join!(self.schedule(), self.prune_history());
+        tokio::join!(self.schedule(), self.prune_history(), self.keep_adopting());
     }
 
     async fn prune_history(&self) {
@@ -256,6 +256,18 @@ impl Preheater {
         {
             return Ok(run.snapshot());
         }
+        let deadline = Instant::now() + patience;
+        loop {
+            // One that has not ended is another replica's.
+            let record = self.saved_record(id, owner).await?;
+            if record.status.is_final() || Instant::now() >= deadline || !self.cache.catalog().is_shared() {
+                return Ok(record);
+            }
+            sleep(patience.min(runners::REPORT_PERIOD / 2)).await;
+        }
+    }
+
+    async fn saved_record(&self, id: i64, owner: Option<&str>) -> Result<Execution> {
         let row = self.cache.catalog().execution(id).await?;
         saved(
             &row.filter(|row| owner.is_none_or(|owner| owner == row.owner))
@@ -265,8 +277,12 @@ impl Preheater {
 
     /// Downloads that a client or another execution wants go on.
     pub async fn stop(&self, id: i64, owner: Option<&str>) -> Result<Execution> {
-        if let Some(run) = self.running(id, owner) {
-            run.job.stop.cancel();
+        match self.running(id, owner) {
+            Some(run) => run.job.stop.cancel(),
+            None => {
+                self.saved_record(id, owner).await?;
+                self.cache.catalog().ask_to_stop(id).await?;
+            }
         }
         self.get(id, owner, Duration::from_secs(5)).await
     }
@@ -290,5 +306,5 @@ fn saved(row: &ExecutionRow) -> Result<Execution> {
 }
 
 fn damaged(row: &ExecutionRow, error: &serde_json::Error) -> CacheError {
-    CacheError::Storage(format!("execution {} in catalog.db is damaged: {error}", row.id).into())
+    CacheError::Storage(format!("execution {} in the catalog is damaged: {error}", row.id).into())
 }

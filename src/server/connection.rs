@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::body::Body;
 use super::peer::Peer;
 use super::socket::{Socket, Wire};
-use super::{Server, admission, api, registry};
+use super::{Server, admission, api, registry, replica};
 use crate::cache::Content;
 use crate::metrics::{Counted, METRICS};
 
@@ -37,13 +37,19 @@ struct Session {
     server: Arc<Server>,
     peer: Peer,
     wire: Arc<Wire>,
+    is_for_replicas: bool,
 }
 
 impl Server {
-    pub(super) async fn serve_tcp(self: Arc<Self>, stream: TcpStream, address: IpAddr) {
+    pub(super) async fn serve_tcp(
+        self: Arc<Self>,
+        stream: TcpStream,
+        address: IpAddr,
+        is_for_replicas: bool,
+    ) {
         let _counted = Counted::new(&METRICS.connections);
         let config = Arc::clone(&self.cache().view().config);
-        let (tls, idle) = (config.tls.clone(), config.timeouts.client_idle);
+        let (tls, idle) = (config.tls.clone().filter(|_| !is_for_replicas), config.timeouts.client_idle);
         let wire = Arc::new(Wire::new(tls.is_none()));
         stream.set_nodelay(true).ok();
         #[cfg(target_os = "linux")]
@@ -52,7 +58,7 @@ impl Server {
         }
         let socket = Socket::new(stream, Arc::clone(&wire));
         let (server, shared) = (Arc::clone(&self), Arc::clone(&wire));
-        let session = |peer| Session { server, peer, wire: shared };
+        let session = move |peer| Session { server, peer, wire: shared, is_for_replicas };
         let (stop, stopped) = oneshot::channel();
         // In a task of its own, so that the timer below costs a request nothing.
         let mut serving = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -82,8 +88,12 @@ impl Server {
 
     pub(super) async fn serve_local(self: Arc<Self>, stream: UnixStream) {
         let (stop, stopped) = oneshot::channel();
-        let session =
-            Session { server: Arc::clone(&self), peer: Peer::local(), wire: Wire::new(false).into() };
+        let session = Session {
+            server: Arc::clone(&self),
+            peer: Peer::local(),
+            wire: Wire::new(false).into(),
+            is_for_replicas: false,
+        };
         let mut serving = pin!(session.serve(stream, false, stopped));
         if self.stopping.run_until_cancelled(&mut serving).await.is_none() {
             stop.send(()).ok();
@@ -124,6 +134,7 @@ impl Session {
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         let (is_head, waiting) = (request.method() == Method::HEAD, self.wire.waiting());
         let response = match request.uri().path().strip_prefix("/v2") {
+            _ if self.is_for_replicas => Box::pin(replica::respond(&self.server.app, request)).await,
             Some(rest) if rest.is_empty() || rest.starts_with('/') => {
                 registry::respond(&self.server.app, &self.peer, request).await
             }

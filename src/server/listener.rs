@@ -13,19 +13,24 @@ use super::{Server, local_socket};
 const PAUSE: Duration = Duration::from_millis(20);
 
 impl Server {
-    pub(super) async fn accept(self: &Arc<Self>, listener: TcpListener) {
+    pub(super) async fn accept(self: &Arc<Self>, listener: TcpListener, is_for_replicas: bool) {
         let mut was_failing = false;
         loop {
-            // Those past the limit wait in the kernel's queue.
-            while self.connections.len() >= self.cache().view().config.limits.connections.get() as usize {
+            // Those past the limit wait in the kernel's queue. Clients leave room for replicas.
+            let share = if is_for_replicas { 2 } else { 1 };
+            while self.connections.len()
+                >= self.cache().view().config.limits.connections.get() as usize * share
+            {
                 sleep(PAUSE).await;
             }
             let accepted = listener.accept().await;
             let is_news = !std::mem::replace(&mut was_failing, accepted.is_err());
             match accepted {
-                Ok((stream, from)) => {
-                    drop(self.connections.spawn(Arc::clone(self).serve_tcp(stream, from.ip())))
-                }
+                Ok((stream, from)) => drop(self.connections.spawn(Arc::clone(self).serve_tcp(
+                    stream,
+                    from.ip(),
+                    is_for_replicas,
+                ))),
                 // Most likely there are no descriptors left, until some connection ends.
                 Err(error) => {
                     if is_news {

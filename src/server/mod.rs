@@ -9,6 +9,7 @@ mod listener;
 mod peer;
 mod registry;
 mod reload;
+mod replica;
 mod socket;
 
 use std::path::{Path, PathBuf};
@@ -52,13 +53,16 @@ pub fn local_socket(data_dir: &Path) -> PathBuf {
 impl Server {
     pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
         let cache = Arc::new(Cache::open(config).await?);
-        let access =
-            Access::open(&cache.view().config.data_dir).context("cannot load this proxy's own secrets")?;
+        let access = Access::open(&cache.view().config.data_dir, cache.catalog())
+            .await
+            .context("cannot load this proxy's own secrets")?;
         let (preheater, hosted) =
             (Preheater::open(Arc::clone(&cache)).await?, Hosted::new(Arc::clone(&cache)));
         let app = Arc::new(App { preheater, hosted, cache, access });
         let (stopping, connections) = (CancellationToken::new(), TaskTracker::new());
-        Ok(Arc::new(Self { api: api::router(Arc::clone(&app)), app, stopping, connections }))
+        let server = Arc::new(Self { api: api::router(Arc::clone(&app)), app, stopping, connections });
+        server.listen_for_replicas()?;
+        Ok(server)
     }
 
     pub fn cache(&self) -> &Arc<Cache> {
@@ -88,7 +92,7 @@ impl Server {
         stop: impl Future<Output = ()>,
     ) {
         tokio::select! {
-            () = self.accept(listener) => {}
+            () = self.accept(listener, false) => {}
             () = reloader.watch(self.cache()) => {}
             () = self.cache().keep_up() => {}
             () = self.app.preheater.keep_up() => {}

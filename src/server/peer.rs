@@ -39,6 +39,10 @@ impl Peer {
         Self::default()
     }
 
+    pub fn is_local(&self) -> bool {
+        self.address.is_none()
+    }
+
     pub fn plain(address: IpAddr) -> Self {
         Self { address: Some(address.to_canonical()), ..Self::default() }
     }

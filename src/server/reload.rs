@@ -39,6 +39,16 @@ impl Reloader {
                         tracing::warn!("a new listen or dataDir takes effect only after a restart");
                         (config.listen, config.data_dir) = (old.listen, old.data_dir.clone());
                     }
+                    match (&config.sharing, &old.sharing) {
+                        (Some(new), Some(old)) if new.has_same_places(old) => {}
+                        (None, None) => {}
+                        _ => {
+                            tracing::warn!(
+                                "a new objectStore.url, database or replica takes effect only after a restart"
+                            );
+                            config.sharing.clone_from(&old.sharing);
+                        }
+                    }
                     cache.reconfigure(config);
                     METRICS.reloads_ok.inc();
                     tracing::info!("the settings were reloaded");

@@ -9,11 +9,18 @@ use crate::oci::Digest;
 pub struct Kept {
     store: Arc<Store>,
     digests: Vec<Digest>,
+    /// False for what is kept elsewhere.
+    is_kept_here: bool,
 }
 
 impl Store {
     pub fn keep(self: &Arc<Self>, digests: impl IntoIterator<Item = Digest>) -> Kept {
-        let mut kept = Kept { store: Arc::clone(self), digests: Vec::new() };
+        self.keep_if(true, digests)
+    }
+
+    /// Without `is_kept_here`, it is only a list.
+    pub fn keep_if(self: &Arc<Self>, is_kept_here: bool, digests: impl IntoIterator<Item = Digest>) -> Kept {
+        let mut kept = Kept { store: Arc::clone(self), digests: Vec::new(), is_kept_here };
         kept.extend(digests);
         kept
     }
@@ -65,13 +72,13 @@ impl Kept {
         let known = self.digests.len();
         self.digests.extend(digests);
         let mut index = self.store.index.lock();
-        self.digests[known..].iter().for_each(|digest| index.keep(*digest));
+        self.digests[known..].iter().filter(|_| self.is_kept_here).for_each(|digest| index.keep(*digest));
     }
 }
 
 impl Drop for Kept {
     fn drop(&mut self) {
         let mut index = self.store.index.lock();
-        self.digests.iter().for_each(|digest| index.release(digest));
+        self.digests.iter().filter(|_| self.is_kept_here).for_each(|digest| index.release(digest));
     }
 }

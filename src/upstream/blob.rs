@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use parking_lot::Mutex;
+use reqwest::Response;
 
 use super::Upstream;
 use super::error::{Result, UpstreamError};
@@ -18,10 +20,23 @@ const ROUTE_LIMIT: usize = 8;
 /// A response whose body is part of a blob.
 pub(super) struct Part {
     pub reply: Reply,
-    pub server: Server,
+    /// `None` if it came by a shortcut.
+    pub server: Option<Server>,
     pub start: u64,
     /// Of the whole blob.
     pub size: Option<u64>,
+}
+
+/// A place nearer than the upstream. `range` is the value of that header.
+pub trait Shortcut: Send + Sync {
+    /// `None` if it is the upstream's turn.
+    fn open<'a>(&'a self, range: Option<&'a str>) -> BoxFuture<'a, Result<Option<Response>>>;
+
+    /// For a further connection to where the blob is coming from. `None` if that is the upstream.
+    fn open_beside<'a>(&'a self, range: Option<&'a str>) -> Option<BoxFuture<'a, Option<Response>>>;
+
+    /// The bytes did not match their digest.
+    fn blame(&self) -> BoxFuture<'_, ()>;
 }
 
 /// Every route by which one blob has been asked for.
@@ -32,6 +47,7 @@ pub struct BlobOrigin {
     /// What a manifest says. Anyone can write a manifest, so it counts only where the upstream is silent.
     pub expected_size: Option<u64>,
     routes: Mutex<Vec<Route>>,
+    shortcut: Option<Arc<dyn Shortcut>>,
     /// Who answered last, with the signed URL that it redirected to.
     last: Mutex<Option<(Server, Option<Destination>)>>,
 }
@@ -65,16 +81,33 @@ impl Server {
     }
 
     fn blob_request(&self, method: Method, digest: &Digest, range: Option<&Range<u64>>) -> Request {
-        let range = range.map(|range| match range.end {
-            u64::MAX => format!("bytes={}-", range.start),
-            end => format!("bytes={}-{}", range.start, end - 1),
-        });
-        let headers = range.and_then(|range| HeaderValue::try_from(range).ok()).map(|it| (header::RANGE, it));
+        let headers = range
+            .map(range_header)
+            .and_then(|range| HeaderValue::try_from(range).ok())
+            .map(|it| (header::RANGE, it));
         let request = self.request(method, &format!("blobs/{digest}"), HeaderMap::from_iter(headers));
         Request { may_leave_tls: true, ..request }
     }
 
     async fn part(&self, reply: Reply, expected_size: Option<u64>) -> Result<Part> {
+        Ok(Part { server: Some(self.clone()), ..Part::of(reply, expected_size).await? })
+    }
+}
+
+fn range_header(range: &Range<u64>) -> String {
+    match range.end {
+        u64::MAX => format!("bytes={}-", range.start),
+        end => format!("bytes={}-{}", range.start, end - 1),
+    }
+}
+
+impl Part {
+    async fn of_shortcut(response: Response) -> Result<Self> {
+        let from = Destination { url: response.url().clone(), public_only: false };
+        Self::of(Reply { response, from, has_left: true, is_public: false, saw_secret: true }, None).await
+    }
+
+    async fn of(reply: Reply, expected_size: Option<u64>) -> Result<Self> {
         let reply = reply.success().await?;
         let (start, size) = match reply.status() {
             StatusCode::PARTIAL_CONTENT => {
@@ -87,14 +120,19 @@ impl Server {
         };
         // A blob can be a web page, and some servers label it so.
         let reply = if size.is_some() && size == expected_size { reply } else { reply.unless_web_page()? };
-        Ok(Part { reply, server: self.clone(), start, size })
+        Ok(Self { reply, server: None, start, size })
     }
 }
 
 impl BlobOrigin {
-    pub fn new(digest: Digest, expected_size: Option<u64>, route: Route) -> Self {
+    pub fn new(
+        digest: Digest,
+        expected_size: Option<u64>,
+        route: Route,
+        shortcut: Option<Arc<dyn Shortcut>>,
+    ) -> Self {
         let upstream = Arc::clone(&route.upstream);
-        Self { digest, upstream, expected_size, routes: vec![route].into(), last: Mutex::default() }
+        Self { digest, upstream, expected_size, routes: vec![route].into(), shortcut, last: Mutex::default() }
     }
 
     /// Another way to the blob, for when the others fail.
@@ -113,9 +151,23 @@ impl BlobOrigin {
         }
     }
 
-    /// Starts at the registry, for a fresh token and URL. `u64::MAX` leaves the range open.
-    pub(super) async fn ask(&self, range: &Range<u64>) -> Result<(Part, Via)> {
+    /// After wrong bytes.
+    pub async fn blame(&self) {
+        self.distrust_last_server();
+        if let Some(shortcut) = &self.shortcut {
+            shortcut.blame().await;
+        }
+    }
+
+    /// Starts at the shortcut, and then at the registry, for a fresh token and URL. `u64::MAX` leaves the
+    /// range open. A shortcut's answer is no word of the upstream's.
+    pub(super) async fn ask(&self, range: &Range<u64>) -> Result<(Part, Option<Via>)> {
         let range = Some(range).filter(|range| **range != (0..u64::MAX));
+        if let Some(shortcut) = &self.shortcut
+            && let Some(response) = shortcut.open(range.map(range_header).as_deref()).await?
+        {
+            return Ok((Part::of_shortcut(response).await?, None));
+        }
         let ask = |server: Server| async move {
             let request = server.blob_request(Method::GET, &self.digest, range);
             let part = server.part(server.send(&request).await?, self.expected_size).await?;
@@ -127,7 +179,7 @@ impl BlobOrigin {
         for route in routes {
             let vouch = async { matches!(route.probe(&self.digest).await, Ok((_, Via::Origin))) };
             match route.ask_anyone(vouch, ask).await {
-                Ok(answer) => return Ok(answer),
+                Ok((part, via)) => return Ok((part, Some(via))),
                 Err(_) if failure.is_outage() => {}
                 Err(error) => failure = error,
             }
@@ -137,6 +189,10 @@ impl BlobOrigin {
 
     /// Goes straight to the signed URL for as long as that works.
     pub(super) async fn ask_again(&self, range: &Range<u64>) -> Result<Part> {
+        let header = range_header(range);
+        if let Some(beside) = self.shortcut.as_ref().and_then(|it| it.open_beside(Some(&header))) {
+            return Part::of_shortcut(beside.await.ok_or(UpstreamError::NotFound)?).await;
+        }
         let last = self.last.lock().clone();
         if let Some((server, Some(to))) = last {
             let request = Request { to, ..server.blob_request(Method::GET, &self.digest, Some(range)) };

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use prometheus::IntCounter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use blob::BlobOrigin;
+pub use blob::{BlobOrigin, Shortcut};
 pub use endpoint::{Identity, IdentityKey};
 pub use error::{Result, UpstreamError, root_cause};
 pub use harbor::HarborArtifact;

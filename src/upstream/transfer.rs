@@ -27,7 +27,7 @@ pub struct Transfer {
 
 impl Transfer {
     /// Asks for the whole blob, and returns once an upstream has agreed to send it.
-    pub async fn begin(origin: &Arc<BlobOrigin>) -> Result<(Self, Via)> {
+    pub async fn begin(origin: &Arc<BlobOrigin>) -> Result<(Self, Option<Via>)> {
         let mut transfer = Self::of(origin, 0..u64::MAX, None);
         let (part, via) = persist(&origin.upstream, || origin.ask(&transfer.rest)).await?;
         transfer.accept(part)?;
@@ -106,7 +106,7 @@ impl Transfer {
                     _ => Err(UpstreamError::invalid(format!("{} sent too few bytes", part.reply.host()))),
                 };
             };
-            part.server.route.upstream.fetched_bytes.inc_by(bytes.len() as u64);
+            part.server.iter().for_each(|it| it.route.upstream.fetched_bytes.inc_by(bytes.len() as u64));
             // An upstream that ignores a range starts earlier than it was asked to.
             let surplus = self.rest.start.saturating_sub(part.start).min(bytes.len() as u64);
             part.start += bytes.len() as u64;

@@ -91,7 +91,7 @@ async fn fetch(fill: &Arc<Fill>, pull: &Pull) -> Result<(), Halt> {
     }
     let (asked, date) = (Instant::now(), fill.first_route.evidence_date());
     let (transfer, via) = Transfer::begin(&fill.origin).await?;
-    pull.learn_from_blob(&fill.first_route, via, date);
+    via.into_iter().for_each(|via| pull.learn_from_blob(&fill.first_route, via, date));
     let (size, pace) = (transfer.size(), Pace::new(Instant::now(), asked.elapsed()).into());
     fill.progress.send_modify(|progress| progress.size = size);
 
@@ -105,13 +105,13 @@ async fn fetch(fill: &Arc<Fill>, pull: &Pull) -> Result<(), Halt> {
         Err(halt) = download.direct(transfer) => Err(halt),
         hashed = download.hash() => hashed,
     };
+    if hashed.as_ref().is_ok_and(|hashed| *hashed != digest) {
+        fill.origin.blame().await;
+    }
     // Dropping a partial file deletes it, which can take a while.
     let entry = blocking(move || match hashed? {
         hashed if hashed == digest => Ok(download.partial.commit(digest)?),
-        _ => {
-            download.fill.origin.distrust_last_server();
-            Err(Halt::Upstream(wrong_digest(&digest)))
-        }
+        _ => Err(Halt::Upstream(wrong_digest(&digest))),
     });
     let entry = entry.await?;
     let askers = std::mem::replace(&mut *fill.askers.lock(), Askers::Linked(Arc::clone(&entry)));

@@ -19,9 +19,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::gate::Pull;
-use super::repo::Repo;
+use super::repo::{Repo, RepoId};
+use super::shared::Nearby;
 use crate::metrics::{Counted, METRICS};
-use crate::oci::Digest;
+use crate::oci::{Digest, Registry};
 use crate::store::{BlobFile, Entry};
 use crate::upstream::{self, BlobOrigin, Route, UpstreamError};
 use demand::Demand;
@@ -63,6 +64,7 @@ pub enum Joined {
 pub struct Fill {
     origin: Arc<BlobOrigin>,
     first_route: Route,
+    first_repo: RepoId,
     demand: Demand,
     has_slot: AtomicBool,
     progress: watch::Sender<Progress>,
@@ -79,6 +81,13 @@ impl Fills {
         self.0.lock().get(digest)?.iter().find(|fill| fill.admit(pull)).cloned()
     }
 
+    /// For another replica, whose client waits.
+    pub fn find_from(&self, registry: &Registry, digest: &Digest) -> Option<Arc<Fill>> {
+        let is_meant =
+            |fill: &&Arc<Fill>| fill.origin.upstream.registry == *registry && fill.demand.add(None);
+        self.0.lock().get(digest)?.iter().find(is_meant).cloned()
+    }
+
     /// Starts a fill, unless one has just started. `None` if one has come and gone since `stored` was seen.
     pub fn start(
         &self,
@@ -89,7 +98,9 @@ impl Fills {
         may_join: bool,
     ) -> upstream::Result<Option<Arc<Fill>>> {
         let target = &pull.target;
-        let origin = Arc::new(BlobOrigin::new(*digest, target.repo.recent.size_of(digest), route.clone()));
+        let (nearby, size) = (Nearby::of(pull, *digest), target.repo.recent.size_of(digest));
+        let origin =
+            Arc::new(BlobOrigin::new(*digest, size, route.clone(), nearby.clone().map(|it| it as _)));
         let mut fills = self.0.lock();
         let is_suitable =
             |fill: &&Arc<Fill>| (may_join || fill.first_route.is_same(route)) && fill.admit(pull);
@@ -108,6 +119,7 @@ impl Fills {
         let fill = Arc::new(Fill {
             origin,
             first_route: route.clone(),
+            first_repo: target.repo.id,
             demand: Demand::new(pull.job.as_ref()),
             has_slot: false.into(),
             progress: watch::Sender::default(),
@@ -118,6 +130,7 @@ impl Fills {
         let (pull, running) = (pull.clone(), Arc::clone(&fill));
         tokio::spawn(async move {
             let end = download::run(&running, &pull).await;
+            nearby.inspect(|it| it.finish(matches!(end, Phase::Done)));
             // First, so that whoever learns of a failure and asks again gets a new try.
             pull.target.core.fills.remove(&running);
             running.progress.send_modify(|progress| progress.phase = end);
@@ -146,14 +159,13 @@ impl Fill {
     }
 
     pub fn serves(&self, repo: &Repo) -> bool {
-        let is_first = self.first_route.repository == *repo.name.repository();
-        is_first
+        self.first_repo == repo.id
             || matches!(&*self.askers.lock(), Askers::Waiting(repos) if repos.iter().any(|it| it.id == repo.id))
     }
 
     /// For a repository that has shown that it has the blob.
     pub fn join(&self, repo: &Arc<Repo>, route: Route) -> Joined {
-        if self.first_route.is_same(&route) {
+        if self.first_repo == repo.id && self.first_route.is_same(&route) {
             return Joined::InTime;
         }
         self.origin.add_route(route);

@@ -58,7 +58,7 @@ impl Relay {
         if let Some(sent) = self.sent.take()
             && !self.is_right(sent.finish()).await?
         {
-            self.origin.distrust_last_server();
+            self.origin.blame().await;
             return Err(wrong_digest(&self.origin.digest));
         }
         Ok(self.held_back.take())

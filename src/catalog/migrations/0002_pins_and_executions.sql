@@ -8,12 +8,20 @@ create table pins (
     -- The name after mapping, under which the content is linked.
     repository text not null,
     digest text not null,
-    -- The digest of every manifest and blob that is kept, with spaces between.
-    content text not null,
     was_public bigint not null,
     pinned_at bigint not null,
     primary key (image, holder, selector)
 );
+
+-- Every manifest and blob that a pin keeps.
+create table pinned (
+    image text not null,
+    holder text not null,
+    selector text not null,
+    digest text not null,
+    primary key (image, holder, selector, digest)
+);
+create index pinned_by_digest on pinned (digest);
 
 create table executions (
     id bigint primary key,
@@ -26,7 +34,10 @@ create table executions (
     weight bigint not null,
     -- JSON: what was asked for, without credentials; and the record as the API gives it, but for its id.
     request text not null,
-    record text not null
+    record text not null,
+    -- The process that runs it, and whether another has asked it to stop.
+    runner text not null,
+    is_stopping bigint not null
 );
 create index executions_by_status on executions (status, id);
 create index executions_by_policy on executions (policy_id, id);

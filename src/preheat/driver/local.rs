@@ -89,6 +89,7 @@ async fn warm(
     if errand.order.pin {
         target.pin(image, &warmed).await?;
     }
+    target.share(&warmed).await;
     Ok(warmed)
 }
 

@@ -33,7 +33,7 @@ impl Preheater {
 
     pub(super) async fn run_policy(&self, run: &Arc<Run>, id: i64, scope: Option<&Scope>) -> Result<()> {
         let (policy, instance) = {
-            let defined = self.defined.lock().await;
+            let defined = self.defined().await;
             let policy = defined.policies.get(id)?;
             (Arc::clone(&policy), defined.instance(policy.spec.target.as_ref())?)
         };

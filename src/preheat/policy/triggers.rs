@@ -78,12 +78,18 @@ impl Preheater {
     pub(in crate::preheat) async fn schedule(self: &Arc<Self>) {
         let (mut timers, mut declared) =
             (HashMap::<i64, (Arc<Policy>, _)>::new(), Arc::clone(&self.cache.view().config));
+        let mut wound_up = 0;
         loop {
             let config = Arc::clone(&self.cache.view().config);
             if !Arc::ptr_eq(&std::mem::replace(&mut declared, Arc::clone(&config)), &config)
                 && let Err(error) = self.declare(&config).await
             {
                 tracing::error!("cannot take up the file's instances and policies: {error}");
+            }
+            // Another replica may have deleted a policy that is running here.
+            let version = self.defined().await.version;
+            if version != wound_up && self.wind_up_deleted_policies().await.is_ok() {
+                wound_up = version;
             }
             let enabled = self.policies().await.into_iter().filter(|policy| policy.spec.enabled);
             let timer = |policy: Arc<Policy>| {
@@ -105,7 +111,13 @@ impl Preheater {
         while let Some(next) = trigger.next_after(last.max(Moment::now())) {
             last = next;
             sleep(next.since(Moment::now())).await;
-            self.fire(&policy, TriggerType::Cron).await;
+            // Each replica has this timer, and the first to ring fires.
+            if matches!(
+                self.cache.catalog().raise_counter(&format!("cron:{}", policy.id), next.micros()).await,
+                Ok(true)
+            ) {
+                self.fire(&policy, TriggerType::Cron).await;
+            }
         }
         if trigger.fires_on(EventKind::Label)
             && policy.spec.tests().any(|test| matches!(test, Test::Label(_)))
@@ -121,6 +133,10 @@ impl Preheater {
         let mut last = (!has_pins).then(Vec::new);
         loop {
             let mut pause = policy.spec.trigger.label_interval();
+            if !self.cache.is_leader() {
+                sleep(pause).await;
+                continue;
+            }
             match self.dry_run(policy).await {
                 Ok(evaluation) if evaluation.is_on_harbor == Some(true) => {
                     let selected = Some(evaluation.selected().collect());

@@ -108,6 +108,6 @@ async fn missing(State(app): State<Arc<App>>) -> Result<Json<Vec<Miss>>, ApiErro
 /// List the digests of what was imported or pushed, one a line, for `export --since`.
 #[utoipa::path(get, path = "/api/inventory",
     responses((status = 200, content_type = "text/plain"), (status = "default", body = ApiError)))]
-async fn inventory(State(app): State<Arc<App>>) -> String {
-    Inventory(app.cache.stock_digests().into_iter().collect()).to_string()
+async fn inventory(State(app): State<Arc<App>>) -> Result<String, ApiError> {
+    Ok(Inventory(app.cache.kept_digests().await?.into_iter().collect()).to_string())
 }

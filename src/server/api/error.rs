@@ -66,6 +66,7 @@ impl From<CacheError> for ApiError {
         match error {
             CacheError::Unlisted(_) | CacheError::Unmappable(_) => Self::bad(error),
             CacheError::NotStocked => Self::new(StatusCode::NOT_FOUND, error),
+            CacheError::BucketFull(_) => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),
             CacheError::Upstream(_) => Self::new(StatusCode::BAD_GATEWAY, error),
             CacheError::Storage(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
         }

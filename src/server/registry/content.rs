@@ -6,7 +6,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
 
 use super::error::RegistryError;
-use crate::cache::{self, Content, Puller, Reading, Target};
+use crate::cache::{self, Blob, Content, Puller, Reading, Target};
 use crate::metrics::Outcome;
 use crate::oci::{ByteRange, Digest, ErrorCode, Reference};
 
@@ -18,17 +18,25 @@ pub async fn manifest(target: &Arc<Target>, reference: &Reference, puller: &Pull
 }
 
 pub async fn blob(request: &Parts, target: &Arc<Target>, digest: &Digest, puller: &Puller) -> Answer {
-    let reading = match request.headers.get(header::RANGE) {
+    let reading = reading(request);
+    let blob = target.blob(digest, reading, puller).await?;
+    let outcome = blob.outcome;
+    Ok((blob_response(blob, reading), outcome))
+}
+
+pub fn reading(request: &Parts) -> Reading {
+    match request.headers.get(header::RANGE) {
         _ if request.method == Method::HEAD => Reading::Head,
         range => {
             range.and_then(|it| ByteRange::parse(it.to_str().ok()?)).map_or(Reading::Whole, Reading::Part)
         }
-    };
-    let blob = target.blob(digest, reading, puller).await?;
-    let outcome = blob.outcome;
+    }
+}
+
+pub fn blob_response(blob: Blob, reading: Reading) -> Response<Content> {
     // containerd asks for `0-` even of an empty blob.
     let (Reading::Part(range), Some(size @ 1..)) = (reading, blob.size) else {
-        return Ok((response(blob.read(None)), outcome));
+        return response(blob.read(None));
     };
     let (mut response, place) = match range.within(size) {
         Some(range) => {
@@ -47,7 +55,7 @@ pub async fn blob(request: &Parts, target: &Arc<Target>, digest: &Digest, puller
         }
     };
     response.headers_mut().extend(HeaderValue::try_from(place).map(|place| (header::CONTENT_RANGE, place)));
-    Ok((response, outcome))
+    response
 }
 
 fn response((headers, content): (HeaderMap, Content)) -> Response<Content> {

@@ -48,6 +48,7 @@ impl RegistryError {
             CacheError::Upstream(Unavailable(_) | TimedOut(_) | Busy(_)) | CacheError::Storage(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, ErrorCode::Unavailable)
             }
+            CacheError::BucketFull(_) => (StatusCode::INSUFFICIENT_STORAGE, ErrorCode::Denied),
             CacheError::Unlisted(_) => (StatusCode::FORBIDDEN, ErrorCode::Denied),
             CacheError::Unmappable(_) => (StatusCode::BAD_REQUEST, ErrorCode::NameInvalid),
         };

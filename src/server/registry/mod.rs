@@ -22,6 +22,7 @@ use crate::access::{Proof, Source, Visitor};
 use crate::cache::{Content, View};
 use crate::metrics::{METRICS, Outcome};
 use crate::oci::ErrorCode;
+pub(super) use content::{blob_response, reading};
 use error::RegistryError;
 pub(super) use naming::LastName;
 use naming::Named;

@@ -15,6 +15,7 @@ use crate::catalog::Item as Stock;
 use crate::hosted::{PushError, Upload, UploadId};
 use crate::oci::{DIGEST_HEADER, Digest, ErrorCode, MANIFEST_LIMIT, Reference, Tag};
 use crate::server::inbound::{chunks, collect};
+use crate::server::replica;
 
 const UPLOAD_ID: HeaderName = HeaderName::from_static("docker-upload-uuid");
 const SUBJECT: HeaderName = HeaderName::from_static("oci-subject");
@@ -58,9 +59,17 @@ impl Exchange<'_> {
 
 impl Push<'_> {
     async fn answer(&self, write: Write, body: Incoming) -> Answer {
-        let hosted = &self.exchange.app.hosted;
-        match (&self.exchange.request.method, write) {
+        let Exchange { app, peer, request, .. } = self.exchange;
+        let hosted = &app.hosted;
+        match (&request.method, write) {
             (&Method::POST, Write::Upload(None)) => self.begin(body).await,
+            (_, Write::Upload(Some(id)))
+                if id.replica() != app.cache.catalog().replica && !peer.is_local() =>
+            {
+                let answer =
+                    replica::pass_on(app, id.replica(), request, body).await.map_err(PushError::from)?;
+                Ok(answer.ok_or(PushError::NoUpload)?)
+            }
             (method, Write::Upload(Some(id))) => {
                 let upload = hosted.upload(self.target, &id)?;
                 match *method {
