@@ -27,6 +27,10 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("List the policies for a script", "layerhaul policy ls --json"),
     ("See why each tag is in or out", "layerhaul policy run releases --dry-run"),
     ("List the instances for a script", "layerhaul instance ls --json"),
+    (
+        "Hand a stopped node to replicas",
+        "layerhaul migrate --config replicas.yaml --data-dir /var/lib/layerhaul",
+    ),
     ("Check a directory, whether or not it is served", "layerhaul verify --data-dir /var/lib/layerhaul"),
     ("Point this node at a proxy", "layerhaul setup containerd --write --mirror http://hub.corp.test:5000"),
     ("Take that back", "layerhaul setup containerd --undo"),
