@@ -14,6 +14,7 @@ mod crashes;
 mod damage;
 mod eviction;
 mod fills;
+mod installing;
 mod limits;
 mod lists;
 mod operation;

@@ -80,8 +80,10 @@ impl Containerd {
 
     /// In the CRI's namespace, so that both ways of pulling see the same images.
     pub async fn ctr(&self, arguments: &str) -> String {
-        self.shell
-            .run(&format!("ctr --address {} --namespace k8s.io {arguments}", self.socket().display()))
-            .await
+        self.shell.run(&self.ctr_line(arguments)).await
+    }
+
+    pub fn ctr_line(&self, arguments: &str) -> String {
+        format!("ctr --address {} --namespace k8s.io {arguments}", self.socket().display())
     }
 }

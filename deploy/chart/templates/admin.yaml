@@ -1,0 +1,8 @@
+{{- if not .Values.admin.existingSecret }}
+{{- $existing := lookup "v1" "Secret" .Release.Namespace (include "layerhaul.adminSecret" .) }}
+apiVersion: v1
+kind: Secret
+{{ include "layerhaul.metadata" (list . "-admin") }}
+data:
+  token: {{ dig "data" "token" (randAlphaNum 48 | b64enc) $existing | quote }}
+{{- end }}

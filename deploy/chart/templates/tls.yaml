@@ -1,0 +1,16 @@
+{{- if and .Values.tls.enabled (not .Values.tls.existingSecret) }}
+{{- include "layerhaul.generateTls" . }}
+apiVersion: v1
+kind: Secret
+{{ include "layerhaul.metadata" (list . "-tls") }}
+type: kubernetes.io/tls
+data: {{- toYaml .generatedTls | nindent 2 }}
+{{- end }}
+{{- with include "layerhaul.ca" . }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "layerhaul.metadata" (list $ "-ca") }}
+data:
+  ca.crt: {{ quote . }}
+{{- end }}
