@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::containerd_config::ContainerdConfig;
 use super::{CA_FILE, Location};
@@ -24,7 +24,8 @@ type Edited = std::result::Result<(), String>;
 
 pub fn configure(plan: &mut Plan, location: &Location, mirror: &Mirror) -> Result<()> {
     // A registry's own directory hides `_default`, so each gets the mirror too.
-    let mut directories = plan.list(&location.path)?;
+    let existing = plan.list(&location.path)?;
+    let mut directories = existing.clone();
     directories.retain(|path| path.is_dir());
     let wanted = mirror.only.iter().map(Registry::as_str).chain([DEFAULT_DIRECTORY]);
     directories.extend(wanted.map(|name| location.path.join(name)));
@@ -32,10 +33,16 @@ pub fn configure(plan: &mut Plan, location: &Location, mirror: &Mirror) -> Resul
         None => path.ends_with(DEFAULT_DIRECTORY) && mirror.is_for(None),
         registry => mirror.is_for(registry.as_ref()),
     });
+    let default = location.path.join(DEFAULT_DIRECTORY).join(HOSTS_FILE);
     for directory in &directories {
+        let is_new = !existing.contains(directory);
+        let hidden = plan.disk.as_ref().filter(|_| is_new).map(|disk| disk.open(&default, Format::Toml));
+        let hidden = hidden.transpose()?.flatten();
         let (path, neighbours) = (directory.join(HOSTS_FILE), plan.list(directory)?);
         plan.edit(&path, Format::Toml, |file| {
-            if !neighbours.contains(&path) {
+            if let Some(default) = &hidden {
+                inherit(file, default)?;
+            } else if !neighbours.contains(&path) {
                 keep_certificates(file, &neighbours)?;
             }
             add_mirror(file, registry_of(directory), mirror)
@@ -69,6 +76,30 @@ pub fn is_same_host(one: &str, other: &str) -> bool {
     plain(one).is_some() && plain(one) == plain(other)
 }
 
+/// A new directory hides `_default`, so it starts with what that said.
+fn inherit(file: &mut Document, default: &Document) -> Edited {
+    let hosts = default.keys_in_order("host");
+    let tops = SERVER_KEYS.into_iter().chain(["server"]).map(|key| (key, keys(&[key])));
+    for (key, path) in tops.chain(hosts.iter().map(|host| ("host", keys(&["host", host])))) {
+        default.get(&path).into_iter().try_for_each(|value| file.set(&path, from_next_door(key, value)))?;
+    }
+    Ok(())
+}
+
+/// A setting of `_default`, with its certificates named as another directory finds them.
+fn from_next_door(key: &str, value: &Value) -> Value {
+    match (key, value) {
+        ("host", Value::Object(table)) => {
+            table.iter().map(|(key, value)| (key, from_next_door(key, value))).collect()
+        }
+        ("ca" | "client", Value::Array(files)) => files.iter().map(|it| from_next_door(key, it)).collect(),
+        ("ca" | "client", Value::String(file)) if !file.is_empty() && !file.starts_with('/') => {
+            format!("../{DEFAULT_DIRECTORY}/{file}").into()
+        }
+        _ => value.clone(),
+    }
+}
+
 /// Without a `hosts.toml`, containerd reads a directory's certificates as Docker does. With one, it does not.
 fn keep_certificates(file: &mut Document, neighbours: &BTreeSet<PathBuf>) -> Edited {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -88,7 +119,7 @@ fn add_mirror(file: &mut Document, registry: Option<Registry>, mirror: &Mirror) 
     let is_origin =
         |host: &str| registry_at(host).is_some_and(|it| [&registry, &server].contains(&&Some(it)));
     // Keys such as `header` and `client` in the mirror's own table are the operator's.
-    let mut table = json!({});
+    let mut table = json!({"capabilities": ["pull", "resolve"]});
     for host in file.keys_in_order("host") {
         let (path, is_mirror) = (keys(&["host", &host]), is_same_host(&host, mirror.base()));
         if is_mirror {
@@ -101,7 +132,12 @@ fn add_mirror(file: &mut Document, registry: Option<Registry>, mirror: &Mirror) 
     if let Some(table) = table.as_object_mut() {
         let is_tls = |key: &str| matches!(key, "ca" | "client" | "skip_verify");
         table.retain(|key, _| key != "override_path" && !(mirror.is_plain() && is_tls(key)));
-        table.insert("capabilities".into(), json!(["pull", "resolve"]));
+        // A table that lists none has them all.
+        if let Some(listed) = table.get_mut("capabilities") {
+            let is_push = |it: &&Value| it.as_str().is_some_and(|it| it.eq_ignore_ascii_case("push"));
+            let push = listed.as_array().into_iter().flatten().find(is_push).cloned();
+            *listed = [json!("pull"), json!("resolve")].into_iter().chain(push).collect();
+        }
         table.extend(mirror.ca.iter().map(|_| ("ca".into(), CA_FILE.into())));
     }
     // Leaving `server` out would mean the origin. What was meant for that must not go to the mirror.
@@ -115,5 +151,7 @@ fn add_mirror(file: &mut Document, registry: Option<Registry>, mirror: &Mirror) 
         }
     }
     // Even beside `server`, since containerd 1.6 ignores a file that has no such table.
-    file.lead_with(&keys(&["host", mirror.base()]), table)
+    let path = keys(&["host", mirror.base()]);
+    let is_first = file.keys_in_order("host").first().is_some_and(|it| it == mirror.base());
+    if is_first && file.get(&path) == Some(&table) { Ok(()) } else { file.lead_with(&path, table) }
 }

@@ -94,6 +94,15 @@ impl ContainerdConfig {
             file.set(&registry_key(config.plugin(), &["config_path"]), directory.to_string_lossy())
         })?;
         for dropped in directories.iter().filter(|it| *it != directory) {
+            let kept = plan.list(directory)?;
+            let is_lost =
+                |it: &PathBuf| it.is_dir() && kept.iter().all(|kept| kept.file_name() != it.file_name());
+            if let Some(lost) = plan.list(dropped)?.into_iter().find(is_lost) {
+                let directory = directory.display();
+                let cause =
+                    format!("config_path must be one directory; first copy or link this into {directory}");
+                return Err(in_file(&lost)(cause));
+            }
             plan.note(format!(
                 "config_path must be one directory, so it no longer has {}",
                 dropped.display()

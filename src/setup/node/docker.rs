@@ -28,6 +28,9 @@ pub fn configure(plan: &mut Plan, location: &Location, mirror: &Mirror) -> Resul
         Ok(())
     })?;
     location.copy_ca(plan, mirror, &format!("certs.d/{}", mirror.url.authority()))?;
+    if mirror.facts.is_none() {
+        plan.note("the proxy's defaultUpstream must be docker.io, or docker is given other images");
+    }
     plan.note("dockerd reads this when it is reloaded: systemctl reload docker");
     plan.note(format!("docker mirrors docker.io only; for others, pull {host}/REGISTRY/REPOSITORY"));
     Ok(())

@@ -37,16 +37,21 @@ fn add_endpoints(file: &mut Document, mirror: &Mirror) -> std::result::Result<Ve
     let existing = file.get(&keys(&["mirrors"])).and_then(|it| it.as_object()).into_iter().flatten();
     let mut names: BTreeSet<_> = existing.map(|(name, _)| name.clone()).collect();
     names.extend(mirror.only.iter().map(Registry::to_string).chain(["*".into()]));
-    let mut passed_over = Vec::new();
+    let (mut passed_over, for_all) = (Vec::new(), file.get(&keys(&["mirrors", "*"])).cloned());
     for name in names {
         let registry = registry_at(&name);
         if !mirror.is_for(registry.as_ref()) {
             continue;
         }
-        if file.get(&keys(&["mirrors", &name, "rewrite"])).is_some() {
+        // A new entry hides `*`, so it starts with what that said.
+        let is_new = file.get(&keys(&["mirrors"])).is_none_or(|all| all.get(&name).is_none());
+        let inherited = for_all.clone().filter(|_| is_new);
+        let entry = inherited.as_ref().or(file.get(&keys(&["mirrors", &name])));
+        if entry.is_some_and(|it| !it["rewrite"].is_null()) {
             passed_over.push(name);
             continue;
         }
+        inherited.into_iter().try_for_each(|entry| file.set(&keys(&["mirrors", &name]), entry))?;
         let is_barred =
             |other: &str| !mirror.has_fallback && registry.is_some() && registry_at(other) == registry;
         file.prepend(&keys(&["mirrors", &name, "endpoint"]), &endpoint, is_barred)?;

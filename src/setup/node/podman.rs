@@ -12,6 +12,8 @@ use crate::setup::error::Result;
 use crate::setup::facts::{Mirror, registry_at};
 use crate::setup::plan::Plan;
 
+const DIGESTS_ONLY: &str = "mirror-by-digest-only";
+
 type Edited = std::result::Result<(), String>;
 
 struct Podman<'a> {
@@ -39,6 +41,16 @@ pub fn configure(plan: &mut Plan, location: &Location, mirror: &Mirror) -> Resul
     }
     plan.edit(&location.path, Format::Toml, |file| podman.add_missing(file))?;
     location.copy_ca(plan, mirror, &format!("certs.d/{}", podman.host))?;
+    let is_listed = |it: &Registry| mirror.facts.as_ref().is_some_and(|facts| facts.registries.contains(it));
+    for it in podman
+        .registries
+        .iter()
+        .filter(|it| !Registry::looks_like_one(&it.as_path_component()) && !is_listed(it))
+    {
+        plan.note(format!(
+            "{it} must be among the proxy's upstreams by name, or it is taken for a namespace"
+        ));
+    }
     plan.notes.extend(podman.notes.into_iter().chain(mirror.wildcard_note()));
     if !mirror.has_fallback {
         plan.note("registries that this file does not name are still pulled from directly");
@@ -83,6 +95,9 @@ impl Podman<'_> {
         let source = table["location"].as_str().filter(|it| !it.is_empty()).unwrap_or(prefix);
         let (host, rest) = source.split_at(source.find('/').unwrap_or(source.len()));
         let Some(registry) = host.parse::<Registry>().ok().filter(|it| self.registries.contains(it)) else {
+            if registry_at(prefix).is_some_and(|it| self.registries.contains(&it)) {
+                self.notes.push(format!("{prefix:?} is not mirrored, since its location is {source:?}"));
+            }
             return Ok(());
         };
         // Pulls from a blocked registry's mirror are allowed.
@@ -93,11 +108,18 @@ impl Podman<'_> {
         let location = format!("{}/{}{rest}", self.host, registry.as_path_component());
         let at = |key: &str| [table_at(prefix), keys(&[key])].concat();
         let mirror_at = |location: &str| [at("mirror"), vec![Step::Entry(location.into())]].concat();
+        let others = table["mirror"].as_array().into_iter().flatten().flat_map(|it| it["location"].as_str());
         if self.mirror.has_fallback {
+            // It would send every tag past the proxy, so it moves to the mirrors that it was meant for.
+            if table[DIGESTS_ONLY] == true {
+                file.remove(&at(DIGESTS_ONLY))?;
+                for other in others {
+                    file.set(&[mirror_at(other), keys(&["pull-from-mirror"])].concat(), "digest-only")?;
+                }
+            }
             let entry = json!({"location": location, "insecure": self.mirror.is_plain()});
             return file.lead_with(&mirror_at(&location), entry);
         }
-        let others = table["mirror"].as_array().into_iter().flatten().flat_map(|it| it["location"].as_str());
         for origin in others.filter(|other| registry_at(other).as_ref() == Some(&registry)) {
             file.remove(&mirror_at(origin))?;
         }

@@ -153,3 +153,76 @@ fn k3s_gets_the_mirror_in_each_entry_that_hides_the_wildcard() {
     assert_eq!(node.read("layerhaul-ca.crt"), node.read("ca.pem"));
     assert_eq!(node.read("config.yaml.d/layerhaul.yaml"), "disable-default-registry-endpoint: true\n");
 }
+
+#[test]
+fn a_new_entry_starts_with_what_the_one_for_all_registries_said() {
+    let default = "server = 'https://corp.test'\nca = '/a.crt'\n[host.'https://z.test']\nclient = [['b.cert', '']]\n\
+                   [host.'https://a.test']\n";
+    let all = "mirrors:\n  '*':\n    endpoint: [https://old.test]\n";
+    let node = Node::with(&[("d/_default/hosts.toml", default), ("registries.yaml", all)]);
+    let before = node.snapshot();
+
+    for _ in 0..2 {
+        node.write("containerd --path d --registry quay.io");
+        node.write("k3s --path registries.yaml --registry quay.io");
+    }
+
+    let expected = format!(
+        "ca = \"/a.crt\"\nserver = \"https://corp.test\"\n\n{HOST_TABLE}\n[host.\"https://z.test\"]\n\
+         client = [[\"../_default/b.cert\", \"\"]]\n\n[host.\"https://a.test\"]\n"
+    );
+    assert_eq!(node.read("d/quay.io/hosts.toml"), expected);
+    let k3s: Value = serde_saphyr::from_str(&node.read("registries.yaml")).unwrap();
+    assert_eq!(k3s["mirrors"]["quay.io"]["endpoint"], json!([MIRROR, "https://old.test"]));
+    node.run("setup containerd --path d --undo");
+    node.run("setup k3s --path registries.yaml --undo");
+    assert_eq!(node.snapshot(), before);
+}
+
+#[test]
+fn containerd_keeps_the_right_to_push_and_a_table_that_is_right_already() {
+    let right = format!("[host.'{MIRROR}']\n# for CI\ncapabilities = ['pull', 'resolve', 'push']\n");
+    let lacking = right.replace("'resolve', ", "");
+    let node = Node::with(&[("d/a.test/hosts.toml", &right), ("d/b.test/hosts.toml", &lacking)]);
+
+    node.write("containerd --path d");
+
+    assert_eq!(node.read("d/a.test/hosts.toml"), right);
+    assert_contains(&node.read("d/b.test/hosts.toml"), r#"["pull", "resolve", "push"]"#);
+}
+
+#[test]
+fn config_path_loses_no_directory_that_has_settings_of_its_own() {
+    let config = "[plugins.cri.registry]\nconfig_path = '$HOME/a:$HOME/b'\n";
+    let node = Node::with(&[("config.toml", config), ("a/notes", ""), ("b/corp.test/ca.crt", "")]);
+    let before = node.snapshot();
+
+    let (code, _, errors) =
+        outcome(&mut node.command(&format!("setup {} --write --mirror {MIRROR}", CLIENTS[0])));
+
+    assert!(code == 1 && errors.contains("b/corp.test") && node.snapshot() == before, "{errors}");
+    node.0.write("a/corp.test/ca.crt", "");
+    node.write(CLIENTS[0]);
+}
+
+#[test]
+fn podman_asks_the_proxy_for_tags_though_its_other_mirrors_are_for_digests() {
+    let own = "[[registry]]\nlocation = 'quay.io'\nmirror-by-digest-only = true\n[[registry.mirror]]\nlocation = 'b.test'\n";
+    let node = Node::with(&[("registries.conf", own)]);
+
+    node.write("podman --path registries.conf --registry quay.io");
+
+    let written = node.read("registries.conf");
+    assert_contains(&written, "location = 'b.test'\npull-from-mirror = \"digest-only\"\n");
+    assert_eq!(written.matches("digest-only").count(), 1, "{written}");
+}
+
+#[test]
+fn what_may_miss_the_mirror_is_noted() {
+    let node =
+        Node::with(&[("registries.conf", "[[registry]]\nprefix = 'quay.io'\nlocation = 'corp.test/q'\n")]);
+    let notes = node.write("podman --path registries.conf --registry quay.io,reg:5000");
+    assert_contains(&notes, "\"quay.io\" is not mirrored");
+    assert_contains(&notes, "reg:5000 must be among");
+    assert_contains(&node.write(CLIENTS[1]), "defaultUpstream");
+}
