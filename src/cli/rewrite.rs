@@ -114,7 +114,7 @@ impl Rewrite {
 
     /// The inner error is about an image.
     fn decide<'t>(&self, plan: &mut Plan<'t>, config: &Config) -> anyhow::Result<Result<(), Remark<'t>>> {
-        let naming = Naming { mapping: &config.mapping, via: config.rewrite.via.as_ref() };
+        let naming = Naming { config, via: config.rewrite.via.as_ref() };
         if let Some(error) = plan.name(naming).into_iter().next() {
             return Ok(Err(error));
         }
@@ -127,7 +127,7 @@ impl Rewrite {
             return Ok(plan.check_collisions(naming));
         }
         block_on(async {
-            let lookups = Lookups::new(config, naming).context("cannot use --private-only or --digests")?;
+            let lookups = Lookups::new(naming).context("cannot use --private-only or --digests")?;
             if self.private_only {
                 lookups.spare_public(plan).await;
             }

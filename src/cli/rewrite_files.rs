@@ -4,13 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use tempfile::{NamedTempFile, TempPath};
 
-use crate::rewrite::Fault;
+use crate::rewrite::{Fault, json_values};
+use crate::setup::draft;
 
 const SIZE_LIMIT: u64 = 256 << 20;
 const MARK: char = '\u{feff}';
@@ -115,17 +114,6 @@ impl Source {
             Encoding::Utf16(write) => text.encode_utf16().flat_map(write).collect(),
         }
     }
-
-    /// A file with `text` and this one's owner and mode, ready to take its place.
-    fn draft(&self, path: &Path, text: &str) -> io::Result<TempPath> {
-        let (old, mut draft) = (fs::metadata(path)?, NamedTempFile::new_in(path.parent().unwrap_or(path))?);
-        draft.write_all(&self.encode(text))?;
-        // Only root may give a file away.
-        fchown(&draft, Some(old.uid()), Some(old.gid())).ok();
-        draft.as_file().set_permissions(old.permissions())?;
-        draft.as_file().sync_all()?;
-        Ok(draft.into_temp_path())
-    }
 }
 
 /// One text goes out as it came in. Several become one YAML stream, in UTF-8.
@@ -134,12 +122,24 @@ pub fn print(sources: &[Source], texts: &[Cow<str>]) -> io::Result<()> {
     if let ([source], [text]) = (sources, texts) {
         stdout.write_all(&source.encode(text))?;
     } else {
-        for text in texts.iter().map(|text| text.trim_start_matches(MARK)).filter(|text| !text.is_empty()) {
-            let start = if text.lines().next() == Some("---") { "" } else { "---\n" };
+        for text in texts.iter().flat_map(|text| stream_parts(text.trim_start_matches(MARK))) {
+            let first = text.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
+            let start = match first {
+                // A directive may follow only a document that has been ended.
+                Some(line) if line.starts_with('%') => "...\n",
+                _ if text.lines().next() == Some("---") => "",
+                _ => "---\n",
+            };
             write!(stdout, "{start}{text}{}", if text.ends_with('\n') { "" } else { "\n" })?;
         }
     }
     stdout.flush()
+}
+
+/// JSON values one after another become a document each.
+fn stream_parts(text: &str) -> Vec<&str> {
+    let value = |range| text.get(range).map(str::trim);
+    json_values(text).map_or_else(|| vec![text], |values| values.into_iter().filter_map(value).collect())
 }
 
 /// Replaces no file until all the new ones are written, and returns how many changed.
@@ -149,7 +149,8 @@ pub fn replace(sources: &[Source], texts: &[Cow<str>]) -> anyhow::Result<usize> 
         let name = &source.name;
         let path = source.path.as_ref().with_context(|| format!("--in-place needs files, not {name}"))?;
         if *text != source.text {
-            drafts.push((source.draft(path, text).with_context(|| format!("cannot write {name}"))?, path));
+            let new = draft(path, &source.encode(text), 0o600);
+            drafts.push((new.with_context(|| format!("cannot write {name}"))?, path));
         }
     }
     let count = drafts.len();

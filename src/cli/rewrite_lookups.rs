@@ -7,7 +7,6 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::config::Config;
 use crate::oci::{Digest, ImageRef, Name, Registry};
 use crate::rewrite::{Image, Naming, Plan, Remark};
 use crate::upstream::{Identity, Route, Upstream};
@@ -16,15 +15,14 @@ const AT_ONCE: usize = 16;
 
 /// A manifest may be anyone's, so only the configured upstreams are dialled, as by the proxy.
 pub struct Lookups<'a> {
-    config: &'a Config,
     naming: Naming<'a>,
     upstreams: RefCell<HashMap<Registry, Arc<Upstream>>>,
 }
 
 impl<'a> Lookups<'a> {
-    pub fn new(config: &'a Config, naming: Naming<'a>) -> anyhow::Result<Self> {
-        ensure!(!config.offline, "they ask registries, and the configuration says offline");
-        Ok(Self { config, naming, upstreams: RefCell::default() })
+    pub fn new(naming: Naming<'a>) -> anyhow::Result<Self> {
+        ensure!(!naming.config.offline, "they ask registries, and the configuration says offline");
+        Ok(Self { naming, upstreams: RefCell::default() })
     }
 
     /// Gives public images their own names back. One that cannot be asked about cannot be pulled either.
@@ -73,8 +71,12 @@ impl<'a> Lookups<'a> {
 
     /// Where a pull of `name` ends. The proxy itself is asked only if it is listed, which says how.
     fn holder(&self, name: &Name) -> anyhow::Result<Name> {
-        let is_listed =
-            self.config.upstreams.find(name.registry()).is_some_and(|it| !it.is_wildcard() && !it.is_hosted);
+        let is_listed = self
+            .naming
+            .config
+            .upstreams
+            .find(name.registry())
+            .is_some_and(|it| !it.is_wildcard() && !it.is_hosted);
         let source = self.naming.behind_proxy(name).filter(|_| !is_listed);
         Ok(source.map_or_else(|| Ok(name.clone()), |source| self.naming.target(&source))?)
     }
@@ -86,12 +88,12 @@ impl<'a> Lookups<'a> {
             None => {
                 let unlisted =
                     || format!("{registry} is not asked, since it is not among the upstreams of --config");
-                let config = Arc::clone(self.config.upstreams.find(registry).with_context(unlisted)?);
+                let config = Arc::clone(self.naming.config.upstreams.find(registry).with_context(unlisted)?);
                 ensure!(
                     !config.is_hosted,
                     "{registry} is hosted, so only the proxy knows; list the --via host as an upstream"
                 );
-                let upstream = Upstream::new(registry.clone(), config, Arc::default(), self.config)?;
+                let upstream = Upstream::new(registry.clone(), config, Arc::default(), self.naming.config)?;
                 Arc::clone(upstreams.entry(registry.clone()).or_insert(upstream.into()))
             }
         };

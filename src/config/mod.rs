@@ -98,6 +98,20 @@ impl Config {
         Ok(())
     }
 
+    /// The registry that the name in a request's path starts with, and the rest.
+    pub fn registry_in_path<'a>(&self, path: &'a str) -> Option<(Registry, &'a str)> {
+        let (first, rest) = path.split_once('/')?;
+        // `myhost_5000` is as likely a namespace, unless the configuration knows it.
+        let is_known = |registry: &Registry| {
+            self.mapping.has_rule_for(registry)
+                || self.upstreams.find(registry).is_some_and(|it| !it.is_wildcard())
+        };
+        let is_host = Registry::looks_like_one(first);
+        let registry =
+            (is_host || first.contains('_')).then(|| Registry::from_path_component(first).ok())??;
+        (is_host || is_known(&registry)).then_some((registry, rest))
+    }
+
     pub fn is_trusted_proxy(&self, address: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|network| network.contains(&address))
     }

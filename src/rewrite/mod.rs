@@ -15,7 +15,7 @@ pub use function::{FunctionOptions, ResourceList};
 pub use manifest::{Field, Manifest, Renames};
 pub use naming::Naming;
 pub use plan::{Image, Plan, Remark};
-pub use tree::Tree;
+pub use tree::{Tree, json_values};
 
 /// What is wrong with a text, and where.
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::{Field, Manifest, Naming, Renames};
-use crate::oci::{ImageRef, Invalid};
+use crate::oci::{Digest, ImageRef};
 
 /// Something to tell the user, about a field if it is about one.
 pub struct Remark<'t> {
@@ -46,16 +46,14 @@ pub struct Plan<'t> {
 impl<'t> Plan<'t> {
     /// One that changes nothing yet. A value that is no image, such as `$(IMAGE)`, only gets a warning.
     pub fn new(manifests: &[Manifest<'t>]) -> Self {
-        let (mut plan, mut seen) = (Self::default(), HashMap::<_, Option<Invalid>>::new());
+        let (mut plan, mut seen) = (Self::default(), HashMap::<_, Option<String>>::new());
         for field in manifests.iter().flat_map(Manifest::fields) {
             let add = || {
                 let add = |it: ImageRef| plan.images.push(Image { field, new: it.clone(), source: it });
-                field.value().parse().map(add).err()
+                read_name(field.value()).map(add).err()
             };
-            if let Some(invalid) = seen.entry(field.value()).or_insert_with(add) {
-                let message = format!("{:?} is skipped: {invalid}", format!("{:.300}", field.value()));
-                plan.warnings.push(Remark { field: Some(field), message });
-            }
+            let warning = seen.entry(field.value()).or_insert_with(add).clone();
+            plan.warnings.extend(warning.map(|message| Remark { field: Some(field), message }));
         }
         plan
     }
@@ -104,4 +102,17 @@ impl<'t> Plan<'t> {
         };
         self.images.iter().filter_map(rename).collect()
     }
+}
+
+/// The error is the warning to give.
+fn read_name(value: &str) -> Result<ImageRef, String> {
+    let skipped = |cause: &dyn fmt::Display| format!("{:?} is skipped: {cause}", format!("{value:.300}"));
+    if value.contains("://") {
+        // It is not quoted, since it can hold a password.
+        return Err("a URL is skipped: an image's name has no scheme".into());
+    }
+    if value.parse::<Digest>().is_ok() {
+        return Err(skipped(&"it is the ID of an image on the node"));
+    }
+    value.parse().map_err(|invalid| skipped(&invalid))
 }

@@ -1,6 +1,17 @@
+use std::sync::LazyLock;
+
 use super::*;
-use crate::config::RewriteSettings;
-use crate::mapping::Mapping;
+use crate::config::{Config, ConfigSource, RewriteSettings};
+
+pub fn config(text: &str) -> Config {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let source =
+        ConfigSource { path: Some(file.path().into()), data_dir: Some("data".into()), ..Default::default() };
+    source.load().unwrap()
+}
+
+static DEFAULTS: LazyLock<Config> = LazyLock::new(|| config("{}"));
 
 /// Rewrites twice, since the second time must change nothing.
 pub fn rewrite(settings: &str, text: &str) -> Result<String, Fault> {
@@ -9,7 +20,7 @@ pub fn rewrite(settings: &str, text: &str) -> Result<String, Fault> {
         let tree = Tree::parse("test", text)?;
         let manifests = [Manifest::new(&tree, &settings)?];
         let mut plan = Plan::new(&manifests);
-        assert!(plan.name(Naming { mapping: &Mapping::default(), via: settings.via.as_ref() }).is_empty());
+        assert!(plan.name(Naming { config: &DEFAULTS, via: settings.via.as_ref() }).is_empty());
         Ok(manifests[0].rewritten(&plan.renames())?.into_owned())
     };
     let result = once(text)?;

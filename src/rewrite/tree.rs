@@ -230,7 +230,7 @@ pub enum Turn<'a> {
 }
 
 /// kubectl takes JSON values one after another, as jq prints them, which is not YAML.
-fn json_values(text: &str) -> Option<Vec<Range<usize>>> {
+pub fn json_values(text: &str) -> Option<Vec<Range<usize>>> {
     let json = text.trim_start_matches('\u{feff}');
     let (mut values, mut parts) = (serde_json::Deserializer::from_str(json).into_iter(), Vec::new());
     while let Some(value) = values.next() {

@@ -181,7 +181,7 @@ impl Question<'_> {
             manifest.retain(|field| ephemeral_index(field).is_some_and(|index| added.contains(&index)));
         }
         let mut plan = Plan::new(std::slice::from_ref(&manifest));
-        let naming = Naming { mapping: &config.mapping, via: settings.via.as_ref() };
+        let naming = Naming { config, via: settings.via.as_ref() };
         let unnamed = plan.name(naming);
         plan.check_collisions(naming).map_err(|collision| anyhow::anyhow!(collision.message))?;
         let renames = plan.renames();

@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use tempfile::{NamedTempFile, TempPath};
 
 use super::edit::{Change, Format};
 use super::error::{Result, in_file, unfit};
@@ -169,18 +170,24 @@ fn apply(wanted: BTreeMap<PathBuf, Option<Vec<u8>>>) -> Result<Vec<Touched>> {
     Ok(touched)
 }
 
-/// In one step, and through a symlink. An existing file keeps its owner and mode.
+/// In one step, and through a symlink.
 fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    path.parent().into_iter().try_for_each(fs::create_dir_all)?;
+    Ok(draft(&path, bytes, mode)?.persist(&path)?)
+}
+
+/// A file that is ready to take the place of `path`, with its owner and mode. `mode` is for a new one.
+pub fn draft(path: &Path, bytes: &[u8], mode: u32) -> io::Result<TempPath> {
     let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    fs::create_dir_all(directory)?;
-    let (mut draft, old) = (tempfile::NamedTempFile::new_in(directory)?, path.metadata().ok());
+    let (mut draft, old) = (NamedTempFile::new_in(directory)?, path.metadata().ok());
     draft.write_all(bytes)?;
     if let Some(old) = &old {
-        fchown(&draft, Some(old.uid()), Some(old.gid()))?;
+        // Only root may give a file away, but others can keep its group.
+        fchown(&draft, None, Some(old.gid())).ok();
+        fchown(&draft, Some(old.uid()), None).ok();
     }
     draft.as_file().set_permissions(old.map_or(Permissions::from_mode(mode), |old| old.permissions()))?;
     draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    Ok(())
+    Ok(draft.into_temp_path())
 }

@@ -13,7 +13,7 @@ mod webhook;
 
 pub use error::{Result, SetupError};
 pub use facts::{Authorities, Facts, Mirror};
-pub use install::{Installation, Touched};
+pub use install::{Installation, Touched, draft};
 pub use node::{Client, Location};
 pub use operator::{ImageVariable, OperatorFacts};
 pub use plan::{Configuration, ConfigurationFile};

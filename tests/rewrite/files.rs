@@ -95,3 +95,24 @@ async fn two_images_cannot_get_one_name() {
     // Other spellings, other tags and what was rewritten before are no collision.
     shell.run("layerhaul rewrite --config config.yaml --via hub.test a.yaml").await;
 }
+
+#[tokio::test]
+async fn files_of_every_form_print_as_one_valid_stream() {
+    let (shell, object) = (machine(), |image| format!(r#"{{"containers": [{{"image": "a.io/{image}"}}]}}"#));
+    shell.write("app/1.yaml", pod(&["a.io/a"]));
+    shell.write("app/2.yaml", format!("# why\n%YAML 1.1\n---\n{}", pod(&["a.io/b"])));
+    shell.write("app/3.json", format!("{}\n{}", object("c"), object("d")));
+    let images = pipeline(&shell, "layerhaul rewrite app | layerhaul images").await;
+    assert_eq!(images, "a.io/a:latest\na.io/b:latest\na.io/c:latest\na.io/d:latest");
+}
+
+#[tokio::test]
+async fn an_image_id_and_a_url_stay_and_no_password_is_shown() {
+    let (shell, text) =
+        (machine(), pod(&[&format!("sha256:{}", "a".repeat(64)), "https://ci:s3cret@a.test/b"]));
+    shell.write("pod.yaml", &text);
+    pipeline(&shell, "layerhaul rewrite --via hub.test pod.yaml >out 2>err").await;
+    assert_eq!(shell.read("out"), text);
+    assert_has(&shell.read("err"), &["pod.yaml:8", "ID of an image", "pod.yaml:10: a URL"]);
+    assert!(!shell.read("err").contains("s3cret"));
+}

@@ -28,6 +28,7 @@ impl Caller {
     /// `None` on a route that is open to all.
     pub async fn admit(app: &App, peer: &Peer, request: &Parts) -> Result<Option<Self>, ApiError> {
         let (permission, reach) = match request.uri.path().split('/').nth(1) {
+            _ if request.uri.path() == super::setup::OPERATOR => (Permission::Pull, Reach::Somewhere),
             Some("api") if request.uri.path() != "/api/openapi.json" => {
                 (Permission::Admin, Reach::Everywhere)
             }

@@ -102,6 +102,7 @@ async fn admit(
     let patience = caller.config.timeouts.client_idle;
     let body = match head.uri.path() {
         bundles::IMPORT => axum::body::Body::from_stream(chunks(body, patience)),
+        setup::OPERATOR => axum::body::Body::empty(),
         _ => collect(body, BODY_LIMIT, patience)
             .await
             .map_err(|fault| ApiError::new(fault.status(), fault))?

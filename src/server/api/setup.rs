@@ -12,6 +12,9 @@ use crate::rewrite::Naming;
 use crate::setup::doctor::{Finding, check_upstreams};
 use crate::setup::{Client, Configuration, Facts, Mirror, OperatorFacts};
 
+/// The one route here that is for anyone who may pull.
+pub const OPERATOR: &str = "/api/setup/operator";
+
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(get_facts))
@@ -76,14 +79,14 @@ pub struct OperatorAnswer {
     pub local_image_name: Option<String>,
 }
 
-/// Give what an operator needs in order to name images. No upstream is asked.
-#[utoipa::path(get, path = "/api/setup/operator", params(OperatorChoice),
+/// Give what an operator needs in order to name images. It needs `pull`, and no upstream is asked.
+#[utoipa::path(get, path = OPERATOR, params(OperatorChoice),
     responses((status = 200, body = OperatorAnswer), (status = "default", body = ApiError)))]
 async fn get_operator(
     Extension(Caller { config, .. }): Extension<Caller>,
     Query(OperatorChoice { image, via, pull_secret }): Query<OperatorChoice>,
 ) -> Result<Json<OperatorAnswer>, ApiError> {
-    let naming = Naming { mapping: &config.mapping, via: via.as_ref().or(config.rewrite.via.as_ref()) };
+    let naming = Naming { config: &config, via: via.as_ref().or(config.rewrite.via.as_ref()) };
     let facts = OperatorFacts::new(naming, pull_secret.as_ref().or(config.rewrite.pull_secret.as_ref()));
     let local = image.map(|image| naming.local_name(&image.parse()?)).transpose().map_err(ApiError::bad)?;
     let local_image_name = local.map(|image| image.to_string());

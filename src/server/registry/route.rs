@@ -108,8 +108,7 @@ pub fn source(config: &Config, request: &Parts, path: &str) -> Result<Source, In
     };
     let ns = parameter(request, "ns").filter(|ns| !ns.is_empty() && !is_us(ns));
     let ns: Option<Registry> = ns.map(|ns| ns.parse()).transpose()?;
-    let in_path =
-        path.split_once('/').and_then(|(first, rest)| Some((registry_in_path(config, first)?, rest)));
+    let in_path = config.registry_in_path(path);
     let is_from_ns = ns.is_some();
     let (registry, repository) = match (ns, in_path) {
         (Some(ns), Some((first, rest))) if first == ns => (ns, rest),
@@ -118,18 +117,6 @@ pub fn source(config: &Config, request: &Parts, path: &str) -> Result<Source, In
         (None, None) => (config.default_upstream.clone(), path),
     };
     Ok(Source { name: Name::new(registry, repository.parse()?), is_from_ns })
-}
-
-fn registry_in_path(config: &Config, component: &str) -> Option<Registry> {
-    if Registry::looks_like_one(component) {
-        return Registry::from_path_component(component).ok();
-    }
-    // `myhost_5000` is as likely a namespace, unless the configuration knows it.
-    let is_known = |registry: &Registry| {
-        config.mapping.has_rule_for(registry)
-            || config.upstreams.find(registry).is_some_and(|it| !it.is_wildcard())
-    };
-    component.contains('_').then(|| Registry::from_path_component(component).ok().filter(is_known))?
 }
 
 #[cfg(test)]

@@ -114,3 +114,23 @@ async fn the_pull_secret_signs_in_to_the_proxy_in_each_namespace() {
         .authorized(&format!("Basic {}", logins["auths"][proxy.address()]["auth"].as_str().unwrap()));
     assert_eq!(pod.pull(APP, "v1").await.unwrap(), image.digest());
 }
+
+#[tokio::test]
+async fn whoever_may_pull_can_look_up_names_and_nothing_more() {
+    let [alice, bob] = ["alice", "bob"].map(|user| Login { user, password: "s3cret" });
+    let config = "offline: true\nauth: {htpasswdFile: users}\n\
+                  access: [{users: [alice], repositories: ['a.test/**'], allow: [pull]}]";
+    let users = format!("{}\n{}", alice.htpasswd(4), bob.htpasswd(4));
+    let proxy = Launch::new(config).file("users", users).start();
+    let (alice, bob) = (proxy.client.basic(alice), proxy.client.basic(bob));
+
+    for (client, path, status) in [
+        (&alice, "/api/setup/operator?image=redis", 200),
+        (&bob, "/api/setup/operator", 403),
+        (&proxy.client, "/api/setup/operator", 401),
+        (&alice, "/api/setup", 403),
+        (&alice, "/api/setup/operator/", 403),
+    ] {
+        assert_eq!(client.get(path).await.status, status, "{path}");
+    }
+}
