@@ -17,6 +17,8 @@ use crate::oci::{
 };
 use crate::store::NoRoom;
 
+const MEMORY_LIMIT: usize = 256 << 20;
+
 pub(super) type Result<T> = std::result::Result<T, ImportError>;
 
 #[derive(Debug, thiserror::Error)]
@@ -78,6 +80,8 @@ pub(super) struct Importer<'a> {
     pub options: &'a ImportOptions,
     pub unpacked: Unpacked,
     manifests: HashMap<Digest, Manifest>,
+    /// Bytes of manifests and descriptors that may still be taken into memory.
+    room: usize,
 }
 
 pub async fn import(
@@ -85,8 +89,13 @@ pub async fn import(
     source: impl Read + Send + 'static,
     options: &ImportOptions,
 ) -> Result<Vec<Imported>> {
-    let mut importer =
-        Importer { cache, options, unpacked: unpack(cache, source).await?, manifests: HashMap::new() };
+    let mut importer = Importer {
+        cache,
+        options,
+        unpacked: unpack(cache, source).await?,
+        manifests: HashMap::new(),
+        room: MEMORY_LIMIT,
+    };
     let (mut deliveries, mut report) = (BTreeMap::<Name, Delivery>::new(), Vec::new());
     for image in importer.contents().await? {
         let delivery =
@@ -119,6 +128,7 @@ impl Importer<'_> {
             )));
         }
         delivery.manifests.extend(tree.indexes.iter().filter_map(|index| self.manifests.get(index)).cloned());
+        self.spend((tree.indexes.len() + tree.leaves.len()) * size_of::<Manifest>())?;
         let mut lacks = HashMap::new();
         for leaf in &tree.leaves {
             lacks.extend(self.gather_leaf(leaf, delivery).await?.map(|absent| (leaf.digest, absent)));
@@ -149,6 +159,13 @@ impl Importer<'_> {
         Ok(Imported { image: title, digest: root.digest, platforms, is_attachment })
     }
 
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        let too_many =
+            || ImportError::bad("its manifests, counted for each name, are over the limit of 256 MiB");
+        self.room = self.room.checked_sub(bytes).ok_or_else(too_many)?;
+        Ok(())
+    }
+
     async fn tree(&mut self, root: &Manifest) -> Result<Tree> {
         let this = &tokio::sync::Mutex::new(self);
         let load =
@@ -161,6 +178,7 @@ impl Importer<'_> {
     async fn gather_leaf(&mut self, leaf: &Leaf, delivery: &mut Delivery) -> Result<Option<Digest>> {
         let manifest = self.manifest(leaf.digest, None).await?;
         let Some(manifest) = manifest.filter(|it| !it.outline.is_index) else { return Ok(Some(leaf.digest)) };
+        self.spend(manifest.outline.blobs().count() * size_of::<Descriptor>())?;
         let (mut present, mut absent) = (Vec::new(), None);
         for blob in manifest.outline.blobs() {
             match self.file(blob.digest).await?.map(|it| it.file) {
@@ -200,6 +218,7 @@ impl Importer<'_> {
         let parsed = Manifest::parse(cache.read(file, MANIFEST_LIMIT).await?, digest.algorithm(), media_type);
         let fault = || ImportError::bad(format!("{digest} is not a manifest of 4 MiB at most"));
         let manifest = parsed.ok().filter(|it| it.digest == digest).ok_or_else(fault)?;
+        self.spend(manifest.bytes.len())?;
         Ok(Some(self.manifests.entry(digest).or_insert(manifest).clone()))
     }
 

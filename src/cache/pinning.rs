@@ -179,7 +179,12 @@ impl Cache {
 
     async fn follow(&self, pin: &Arc<Pin>) -> Option<()> {
         let target = self.view().target(&pin.image.name).await.ok()?;
-        let current = self.core.held_tag(&target.repo, pin.image.tag.as_ref()?).await.ok()??;
+        let tag = pin.image.tag.as_ref()?;
+        // An imported tag does not move with the upstream's.
+        if target.stocked_manifest(&Reference::Tag(tag.clone())).await.ok()?.is_some() {
+            return Some(());
+        }
+        let current = self.core.held_tag(&target.repo, tag).await.ok()??;
         if (current.held.manifest.digest, target.name()) == (pin.digest, &pin.repository) {
             return Some(());
         }

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::gate::{Pull, Way};
 use super::memory::{HeldBlob, HeldManifest};
 use super::repo::Repo;
-use super::{Core, Result, Target};
+use super::{CacheError, Core, Result, Target};
 use crate::clock::Moment;
 use crate::mapping::Mapping;
 use crate::oci::{Digest, Name, Reference, Tag};
@@ -62,6 +62,14 @@ impl Stock {
             shelves.add(Arc::clone(&shelf));
             shelf
         })
+    }
+
+    pub fn remove_shelf(&self, name: &Name) {
+        let mut shelves = self.shelves.write();
+        shelves.by_source.remove(name);
+        if let Ok((target, _)) = shelves.mapping.map(name) {
+            shelves.by_target.entry(target).and_modify(|all| all.retain(|shelf| shelf.name != *name));
+        }
     }
 
     /// Those that serve a name. A mapped name stands for its source only while it has just one.
@@ -138,6 +146,15 @@ impl Target {
             if let Some(held) = Box::pin(self.manifest_on(&shelf, reference)).await? {
                 held.entry.iter().for_each(|entry| entry.touch(Moment::now()));
                 return Ok(Some((shelf, held)));
+            }
+            // The upstream's tag of that name may be another image.
+            if let Reference::Tag(tag) = reference
+                && self.is_proxied
+                && !Box::pin(self.core.catalog.tag_history(&shelf.key, tag)).await?.is_empty()
+            {
+                return Err(CacheError::Storage(
+                    format!("{}:{tag} is damaged; import it again", shelf.name).into(),
+                ));
             }
         }
         Ok(None)

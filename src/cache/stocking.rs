@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use super::error::warn_unless_saved;
-use super::memory::{HeldManifest, HeldTag};
 use super::removal::Change;
 use super::repo::{Repo, RepoId};
 use super::warm::Wish;
-use super::{Cache, Core, Result, Target};
-use crate::catalog::{Delivery, Item, Removed, shelf_key};
-use crate::clock::{Latest, Moment};
+use super::{Cache, CacheError, Core, Result, Target};
+use crate::catalog::{Delivery, Item, Removed, parse_key, shelf_key};
+use crate::clock::Moment;
 use crate::oci::{Digest, ImageRef, Reference, Selector, Tag};
 use crate::store::Kept;
 use crate::task::{blocking, joined};
@@ -28,12 +27,16 @@ impl Cache {
         joined(tokio::spawn(async move {
             let store = Arc::clone(&core.store);
             blocking(move || store.sync()).await?;
+            let is_gone = |it: &&Digest| !core.catalog.is_shared() && core.store.find(it).is_none();
+            if let Some(gone) = kept.digests().iter().find(is_gone) {
+                return Err(CacheError::Storage(format!("{gone} could not be written to the disk").into()));
+            }
             core.secure(kept.digests()).await?;
             core.publish(&deliveries, &kept).await?;
             core.catalog.flush().await?;
             // The bucket may have evicted some of it before its rows were there.
             core.secure(kept.digests()).await?;
-            // A blob is of no use until a manifest follows, whose checkpoint will cover it.
+            // A blob is of no use until a manifest follows, whose sync will cover it.
             if deliveries.iter().any(|it| !it.manifests.is_empty()) {
                 core.catalog.sync().await?;
             }
@@ -48,9 +51,9 @@ impl Cache {
         self.core.free(digests).await.map(drop)
     }
 
-    /// The digests of what is kept, and is there.
-    pub async fn kept_digests(&self) -> Result<Vec<Digest>> {
-        let mut digests = self.core.catalog.kept_digests().await?;
+    /// The digests of what is in stock, and is there.
+    pub async fn stock_digests(&self) -> Result<Vec<Digest>> {
+        let (_, mut digests) = self.core.catalog.stock().await?;
         let in_bucket = self.core.in_bucket(&digests).await?;
         digests.retain(|digest| in_bucket.contains_key(digest) || self.core.store.find(digest).is_some());
         Ok(digests)
@@ -66,7 +69,7 @@ impl Cache {
         let (core, name) = (&self.core, self.view().config.mapping.map(&image.name)?.0);
         let selectors: Vec<_> = only.iter().flat_map(|wish| &wish.selector).collect();
         for shelf in core.stock.serving(&image.name, &name) {
-            let reference = image.reference();
+            let (reference, mut was_there) = (image.reference(), false);
             let items = match core.meaning(&shelf, &reference).await? {
                 None => image.digest.map(Item::Blob).into_iter().collect(),
                 Some(root) if !selectors.is_empty() && !selectors.contains(&&Selector::All) => {
@@ -79,8 +82,13 @@ impl Cache {
             };
             for item in items {
                 if let Some(freed) = core.unstock(&shelf, item).await? {
-                    (change.was_held, change.freed_bytes) = (true, change.freed_bytes + freed);
+                    (was_there, change.freed_bytes) = (true, change.freed_bytes + freed);
                 }
+            }
+            // What a later shelf has under that reference is not what the name served.
+            if was_there {
+                change.was_held = true;
+                break;
             }
         }
         Ok(())
@@ -99,13 +107,9 @@ impl Cache {
 }
 
 impl Target {
-    /// False if it was not there.
+    /// False if it was not there. What was imported under another name is out of its reach.
     pub async fn delete(&self, item: Item) -> Result<bool> {
-        let mut was_there = false;
-        for shelf in self.shelves() {
-            was_there |= self.core.unstock(&shelf, item.clone()).await?.is_some();
-        }
-        Ok(was_there)
+        Ok(self.core.unstock(&Repo::shelf(self.name().clone()).into(), item).await?.is_some())
     }
 }
 
@@ -127,15 +131,10 @@ impl Core {
         let (_changing, now) = (self.stock.changing.lock().await, Moment::now());
         self.catalog.add_stock(deliveries, now).await?;
         self.keep_in_stock(kept.digests().iter().copied());
-        for Delivery { name, manifests, tags, .. } in deliveries {
+        let _loading = self.stock.loading.write().await;
+        for Delivery { name, tags, .. } in deliveries {
             let shelf = self.stock.shelf(name);
-            for (tag, digest) in tags {
-                let Some(manifest) = manifests.iter().find(|it| it.digest == *digest) else { continue };
-                // Its date makes it outlast an older meaning that is being loaded just now.
-                let held = HeldManifest::new(manifest.clone(), self.store.find(digest));
-                let meaning = HeldTag { held, claimed: None, checked: Latest::new(now) };
-                self.memory.add_tag(shelf.id, tag, &Arc::new(meaning));
-            }
+            tags.iter().for_each(|(tag, _)| self.memory.forget(shelf.id, Some(tag), &[]));
         }
         Ok(())
     }
@@ -161,13 +160,18 @@ impl Core {
         Ok(self.discard_objects(&removed.digests).await?.unwrap_or(freed))
     }
 
-    /// Makes memory and the disk follow the catalog.
+    /// Makes memory and the disk follow the catalog. The caller holds `changing`.
     pub(super) async fn follow_removal(&self, key: &str, removed: &Removed) -> Result<u64> {
         let (loading, id) = (self.stock.loading.write().await, RepoId::of(key));
         self.catalog.remove_from_copy(key, removed).await?;
         self.memory.forget(id, None, &removed.digests);
         removed.tags.iter().for_each(|tag| self.memory.forget(id, Some(tag), &[]));
         drop(loading);
+        if let Some((name, true)) = parse_key(key)
+            && !self.catalog.has_rows(key).await?
+        {
+            self.stock.remove_shelf(&name);
+        }
         self.free(&removed.digests).await
     }
 

@@ -79,7 +79,8 @@ pub struct Catalog {
     writer: AnyPool,
     /// For a replica's upkeep, which must not wait behind pulls.
     chores: AnyPool,
-    is_file: bool,
+    /// SQLite's write-ahead log.
+    log: Option<PathBuf>,
 }
 
 static MIGRATIONS: Migrator = sqlx::migrate!("src/catalog/migrations");
@@ -130,7 +131,12 @@ impl Catalog {
         let mut first = options.connect().await?;
         first.execute(PRAGMAS).await?;
         let writer = pool(1).await?;
-        Ok(Self { chores: writer.clone(), writer, readers: pool(2).await?, is_file: true })
+        Ok(Self {
+            chores: writer.clone(),
+            writer,
+            readers: pool(2).await?,
+            log: Some(path.with_extension("db-wal")),
+        })
     }
 
     /// Several replicas may do this at once: the migrations take a lock.
@@ -174,12 +180,7 @@ impl Catalog {
             Box::pin(async { Ok(true) })
         });
         let readers = counted.connect_lazy_with(options.clone());
-        Ok(Self {
-            writer: readers.clone(),
-            readers,
-            chores: pool(4).connect_lazy_with(options),
-            is_file: false,
-        })
+        Ok(Self { writer: readers.clone(), readers, chores: pool(4).connect_lazy_with(options), log: None })
     }
 
     /// Transactions take turns, so each sees all that the others did, and none can deadlock.
@@ -210,10 +211,9 @@ impl Catalog {
 
     /// Makes what has been written survive the machine too.
     pub async fn sync(&self) -> Result<()> {
-        if self.is_file {
-            self.writer.execute("pragma wal_checkpoint(full)").await?;
-        }
-        Ok(())
+        // A checkpoint would do the same, but gives up while someone reads.
+        let Some(log) = self.log.clone() else { return Ok(()) };
+        Ok(crate::task::blocking(move || std::fs::File::open(log)?.sync_all()).await?)
     }
 
     pub async fn close(&self) {

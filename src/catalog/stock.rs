@@ -142,6 +142,13 @@ impl Catalog {
         column(&mut *self.readers.acquire().await?, TAGS, shelf, &digest.to_string()).await.map(parsed)
     }
 
+    pub async fn has_rows(&self, shelf: &str) -> Result<bool> {
+        let any = query(
+            "select digest from manifests where repository = $1 union all select digest from links where repository = $1 limit 1",
+        );
+        Ok(any.bind(shelf).fetch_optional(&self.readers).await?.is_some())
+    }
+
     /// `None` if no repository has a digest, and otherwise whether one has it in stock.
     pub async fn is_in_stock(&self, digest: &Digest) -> Result<Option<bool>> {
         let key: Option<String> = query_scalar(

@@ -1,5 +1,8 @@
 //! A pushed manifest is accepted only once all that it names is there.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde_json::Value;
 
@@ -7,6 +10,9 @@ use super::{Hosted, PushError, Result};
 use crate::cache::Target;
 use crate::catalog::Delivery;
 use crate::oci::{Algorithm, Digest, Manifest, Reference, Tag};
+use crate::store::Kept;
+
+const TREE_LIMIT: usize = 64 << 20;
 
 impl Hosted {
     /// `tags` are set beside the one in `reference`.
@@ -30,25 +36,55 @@ impl Hosted {
         let json = manifest.json();
         check_descriptors(&json).map_err(|fault| PushError::BadManifest(fault.into()))?;
 
-        let blobs: Vec<_> = manifest.outline.blobs().copied().collect();
-        let _kept = self.cache.keep(blobs.iter().map(|blob| blob.digest));
-        for blob in &blobs {
-            let size = target.stocked_size(&blob.digest).await?.ok_or(PushError::Incomplete(blob.digest))?;
-            check_size(blob.digest, blob.size, size)?;
-        }
         // The outline has every entry, in order, since all of them are sound.
         for (place, entry) in manifest.outline.manifests.iter().enumerate() {
-            let child = target.stocked_manifest(&Reference::Digest(entry.digest)).await?;
-            let size = child.ok_or(PushError::Incomplete(entry.digest))?.manifest.bytes.len() as u64;
+            let size = child(target, entry.digest).await?.bytes.len() as u64;
             check_size(entry.digest, json["manifests"][place]["size"].as_u64().unwrap_or_default(), size)?;
         }
+        let (mut delivery, _kept) = self.all_below(target, &manifest).await?;
         let _file = self.cache.intake().take(manifest.bytes.clone(), expected).await?;
-        let tags = tags.into_iter().map(|tag| (tag, manifest.digest)).collect();
-        let delivery =
-            Delivery { name: target.name().clone(), blobs, manifests: vec![manifest.clone()], tags };
+        delivery.tags = tags.into_iter().map(|tag| (tag, manifest.digest)).collect();
         self.cache.stock(vec![delivery]).await?;
         Ok(manifest)
     }
+
+    /// All of it is delivered anew, since a part may have been imported under another name, or be deleted
+    /// meanwhile.
+    async fn all_below(&self, target: &Target, root: &Manifest) -> Result<(Delivery, Kept)> {
+        let mut delivery = Delivery { manifests: vec![root.clone()], ..Delivery::to(target.name().clone()) };
+        let (mut kept, mut seen, mut bytes, mut next) = (self.cache.keep([]), HashSet::new(), 0, 0);
+        while let Some(outline) = delivery.manifests.get(next).map(|it| Arc::clone(&it.outline)) {
+            for blob in
+                outline.blobs().filter(|blob| seen.insert((blob.digest, Some(blob.size)))).collect::<Vec<_>>()
+            {
+                kept.extend([blob.digest]);
+                let size =
+                    target.stocked_size(&blob.digest).await?.ok_or(PushError::Incomplete(blob.digest))?;
+                check_size(blob.digest, blob.size, size)?;
+                delivery.blobs.push(*blob);
+            }
+            for entry in &outline.manifests {
+                if seen.insert((entry.digest, None)) {
+                    kept.extend([entry.digest]);
+                    let manifest = child(target, entry.digest).await?;
+                    bytes += manifest.bytes.len();
+                    delivery.manifests.push(manifest);
+                }
+                if bytes > TREE_LIMIT {
+                    return Err(PushError::BadManifest(
+                        "the manifests below it are over the limit of 64 MiB".into(),
+                    ));
+                }
+            }
+            next += 1;
+        }
+        Ok((delivery, kept))
+    }
+}
+
+async fn child(target: &Target, digest: Digest) -> Result<Manifest> {
+    let held = target.stocked_manifest(&Reference::Digest(digest)).await?;
+    Ok(held.ok_or(PushError::Incomplete(digest))?.manifest.clone())
 }
 
 fn check_size(digest: Digest, stated: u64, size: u64) -> Result<()> {

@@ -148,20 +148,37 @@ impl Store {
         fs::rename(self.path(digest), directory.join(digest.hex()))
     }
 
-    /// Makes new files durable.
+    /// Makes new files durable. One that the disk refuses is gone afterwards, so that a later call, which
+    /// would find nothing left to do, cannot vouch for it.
     pub fn sync(&self) -> io::Result<()> {
         let _flushing = self.flushing.lock();
-        let files: Vec<_> =
-            std::mem::take(&mut *self.unsynced.lock()).iter().map(|digest| self.path(digest)).collect();
+        let digests = std::mem::take(&mut *self.unsynced.lock());
         // Each sync waits for the disk, so past a few it is quicker to sync everything once.
         #[cfg(target_os = "linux")]
-        if files.len() > 64 {
-            return Ok(rustix::fs::syncfs(File::open(&self.root)?)?);
+        if digests.len() > 64 && File::open(&self.root).is_ok_and(|root| rustix::fs::syncfs(root).is_ok()) {
+            return Ok(());
         }
-        let directories: HashSet<_> =
-            files.iter().flat_map(|file| file.ancestors().skip(1).take(3)).collect();
-        let sync = |path: &Path| absent_is_fine(File::open(path).and_then(|file| file.sync_all())).err();
-        files.iter().map(PathBuf::as_path).chain(directories).filter_map(sync).last().map_or(Ok(()), Err)
+        let (mut synced, mut result) = (HashSet::new(), Ok(()));
+        for digest in digests {
+            for path in
+                self.path(&digest).ancestors().take(4).filter(|path| synced.insert(path.to_path_buf()))
+            {
+                match absent_is_fine(File::open(path)).map(|file| file.map_or(Ok(()), |file| file.sync_all()))
+                {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => {
+                        self.find(&digest)
+                            .inspect(|entry| self.discard(entry, "the disk refused to sync it"));
+                        result = Err(error);
+                    }
+                    Err(error) => {
+                        self.unsynced.lock().push(digest);
+                        result = Err(error);
+                    }
+                }
+            }
+        }
+        result
     }
 
     /// Makes new files and recent uses durable.

@@ -52,6 +52,10 @@ impl Partial {
     /// Publishes the file, which the caller has verified. It replaces any other copy, whose readers go on.
     pub fn commit(&self, digest: Digest) -> io::Result<Arc<Entry>> {
         let (metadata, target) = (self.file.metadata()?, self.store.path(&digest));
+        // The copy that it replaces has been promised to outlast a power cut.
+        if self.store.is_stocked(&digest) {
+            File::open(&self.path)?.sync_all()?;
+        }
         let _changing = self.store.changing.lock();
         in_directory_of(&target, || fs::rename(&self.path, &target))?;
         self.store.unsynced.lock().push(digest);

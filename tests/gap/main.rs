@@ -17,5 +17,6 @@ mod export;
 mod hosted;
 mod import;
 mod offline;
+mod overlap;
 mod privacy;
 mod uploads;

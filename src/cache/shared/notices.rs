@@ -67,6 +67,7 @@ impl Core {
             }
             Notice::Removed { key, tags, digests } => {
                 let removed = Removed { tags: tags.iter().flat_map(|tag| tag.parse()).collect(), digests };
+                let _changing = self.stock.changing.lock().await;
                 self.follow_removal(&key, &removed).await?;
             }
             Notice::Pins { image } => self.load_pins(Some(&image)).await?,

@@ -35,7 +35,7 @@ create table tags (
     seen_at bigint not null,
     primary key (repository, tag, digest)
 );
-create index tags_by_digest on tags (digest);
+create index tags_by_digest on tags (digest, repository, tag, seen_at);
 
 -- The upstream's last answer about the referrers of a held manifest: an index, or '' for "no such API".
 create table referrer_lists (

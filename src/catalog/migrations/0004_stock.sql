@@ -12,7 +12,7 @@ create table needs (
     digest text not null,
     primary key (repository, manifest, digest)
 );
-create index needs_by_digest on needs (repository, digest);
+create index needs_by_digest on needs (repository, digest, manifest);
 
 -- The manifests in stock that have a subject.
 create table referrers (

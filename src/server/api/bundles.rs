@@ -109,5 +109,5 @@ async fn missing(State(app): State<Arc<App>>) -> Result<Json<Vec<Miss>>, ApiErro
 #[utoipa::path(get, path = "/api/inventory",
     responses((status = 200, content_type = "text/plain"), (status = "default", body = ApiError)))]
 async fn inventory(State(app): State<Arc<App>>) -> Result<String, ApiError> {
-    Ok(Inventory(app.cache.kept_digests().await?.into_iter().collect()).to_string())
+    Ok(Inventory(app.cache.stock_digests().await?.into_iter().collect()).to_string())
 }
