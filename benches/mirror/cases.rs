@@ -31,6 +31,8 @@ pub enum Work {
     PullDuringRollout(Link),
     PreheatAgain { images: u64, link: Link },
     List { images: u64 },
+    LongList { images: u64 },
+    Pages { images: u64 },
     Policy { tags: usize, link: Link },
     Export,
     Import,
@@ -221,7 +223,21 @@ fn preheats() -> Vec<Case> {
             description: "listing 5,000 images",
             work: Work::List { images: 5000 },
             peers: &[],
-            targets: vec![(Time, AtMost(1.0))],
+            targets: vec![(Time, AtMost(1.0)), (Heap, AtMost((128 * MIB) as f64))],
+        },
+        Case {
+            name: "ls-long",
+            description: "listing 50,000 images",
+            work: Work::LongList { images: 50_000 },
+            peers: &[],
+            targets: vec![(Time, AtMost(5.0)), (Heap, AtMost((128 * MIB) as f64))],
+        },
+        Case {
+            name: "pages",
+            description: "the slowest of the dashboard's pages, with 50,000 images",
+            work: Work::Pages { images: 50_000 },
+            peers: &[],
+            targets: vec![(Time, AtMost(0.1))],
         },
     ]
 }

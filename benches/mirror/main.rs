@@ -15,6 +15,7 @@ mod cold;
 mod hits;
 mod measure;
 mod nginx;
+mod pages;
 mod policy;
 mod preheat;
 mod push;
@@ -121,6 +122,14 @@ async fn run(case: Case, options: &Options) -> Outcome {
         Work::List { images } => {
             let bench = preheat::Stocked::with(*images, Default::default()).await;
             interleave(&case, options, async |_| bench.list().await).await
+        }
+        Work::Pages { images } => {
+            let bench = pages::Crowded::holding(*images).await;
+            interleave(&case, options, async |_| bench.open_pages().await).await
+        }
+        Work::LongList { images } => {
+            let bench = pages::Crowded::holding(*images).await;
+            interleave(&case, options, async |_| bench.list()).await
         }
         Work::Policy { tags, link } => {
             let bench = policy::ManyTags::on(*tags, *link);

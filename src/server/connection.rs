@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::body::Body;
 use super::peer::Peer;
 use super::socket::{Socket, Wire};
-use super::{Server, admission, api, registry, replica};
+use super::{Server, admission, api, registry, replica, ui};
 use crate::cache::Content;
 use crate::metrics::{Counted, METRICS};
 
@@ -140,6 +140,9 @@ impl Session {
             }
             _ if admission::takes(&self.server.app, &request) => {
                 Box::pin(admission::respond(&self.server.app, request)).await
+            }
+            _ if ui::serves(request.uri().path()) => {
+                Box::pin(ui::respond(&self.server, &self.peer, request)).await
             }
             _ => Box::pin(api::respond(&self.server, &self.peer, request)).await,
         };

@@ -1,4 +1,4 @@
-//! HTTP: listeners, the registry API and the management API.
+//! HTTP: listeners, the registry API, the management API and the dashboard.
 
 mod admission;
 mod api;
@@ -11,6 +11,7 @@ mod registry;
 mod reload;
 mod replica;
 mod socket;
+mod ui;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,11 +36,13 @@ struct App {
     access: Access,
     preheater: Arc<Preheater>,
     hosted: Hosted,
+    history: ui::History,
 }
 
 pub struct Server {
     app: Arc<App>,
     api: axum::Router,
+    ui: axum::Router,
     stopping: CancellationToken,
     connections: TaskTracker,
 }
@@ -58,9 +61,10 @@ impl Server {
             .context("cannot load this proxy's own secrets")?;
         let (preheater, hosted) =
             (Preheater::open(Arc::clone(&cache)).await?, Hosted::new(Arc::clone(&cache)));
-        let app = Arc::new(App { preheater, hosted, cache, access });
+        let app = Arc::new(App { preheater, hosted, cache, access, history: Default::default() });
         let (stopping, connections) = (CancellationToken::new(), TaskTracker::new());
-        let server = Arc::new(Self { api: api::router(Arc::clone(&app)), app, stopping, connections });
+        let (api, ui) = (api::router(Arc::clone(&app)), ui::router(Arc::clone(&app)));
+        let server = Arc::new(Self { api, ui, app, stopping, connections });
         server.listen_for_replicas()?;
         Ok(server)
     }
@@ -97,6 +101,7 @@ impl Server {
             () = self.cache().keep_up() => {}
             () = self.app.preheater.keep_up() => {}
             () = self.app.hosted.keep_up() => {}
+            () = self.app.history.keep_up() => {}
             () = stop => tracing::info!("stopping"),
         }
         self.close().await;

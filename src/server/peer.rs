@@ -14,7 +14,7 @@ use super::registry::LastName;
 use crate::access::{Access, Overloaded, Proof, Visitor, client_address};
 use crate::cache::View;
 use crate::clock::Moment;
-use crate::config::Config;
+use crate::config::{BaseUrl, Config};
 
 #[derive(Default)]
 pub struct Peer {
@@ -108,12 +108,19 @@ impl Peer {
         if self.address.is_none() {
             return format!("{}://{}", if config.tls.is_some() { "https" } else { "http" }, config.listen);
         }
-        let is_proxied = self.address.is_some_and(|address| config.is_trusted_proxy(address));
-        let forwarded = request.headers.get("x-forwarded-proto").filter(|_| is_proxied);
-        let is_secure = forwarded.map_or(self.is_secure, |scheme| scheme.as_bytes().starts_with(b"https"));
         let host = host(request).and_then(|host| host.parse::<Authority>().ok());
         let host = host.map_or_else(|| config.listen.to_string(), |host| host.to_string());
-        format!("{}://{host}", if is_secure { "https" } else { "http" })
+        format!("{}://{host}", if self.is_secure(config, request) { "https" } else { "http" })
+    }
+
+    /// Whether the client speaks HTTPS, to us or to a proxy in front.
+    pub fn is_secure(&self, config: &Config, request: &Parts) -> bool {
+        let is_proxied = self.address.is_some_and(|address| config.is_trusted_proxy(address));
+        let forwarded = request.headers.get("x-forwarded-proto").filter(|_| is_proxied);
+        let is_external =
+            |url: &BaseUrl| url.url().scheme() == "https" && Some(url.authority()) == host(request);
+        forwarded.map_or(self.is_secure, |scheme| scheme.as_bytes().starts_with(b"https"))
+            || config.external_url.as_ref().is_some_and(is_external)
     }
 }
 

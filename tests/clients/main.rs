@@ -12,6 +12,7 @@ mod support;
 mod air_gap;
 mod archives;
 mod artifacts;
+mod dashboard;
 mod deploy;
 mod images;
 mod logins;

@@ -15,6 +15,7 @@ mod api;
 mod callers;
 mod commands;
 mod executions;
+mod pages;
 mod pins;
 mod platforms;
 mod private;

@@ -19,6 +19,8 @@ pub struct Caller {
     pub config: Arc<Config>,
     /// How the caller reaches us.
     pub base_url: String,
+    /// Whether this request was made over HTTPS.
+    pub is_secure: bool,
     proof: Proof,
     certified_user: Option<String>,
     address: Option<IpAddr>,
@@ -43,21 +45,47 @@ impl Caller {
         {
             return Err(ApiError::new(StatusCode::FORBIDDEN, "other sites' pages may not call this API"));
         }
+        let caller = Self::identify(app, peer, request, None).await?;
+        caller.visitor().require(&caller.config, permission, reach)?;
+        Ok(Some(caller))
+    }
+
+    /// A browser's `session` counts before the request's own proof.
+    pub async fn identify(
+        app: &App,
+        peer: &Peer,
+        request: &Parts,
+        session: Option<Proof>,
+    ) -> Result<Self, ApiError> {
         let view = app.cache.view();
-        let proof = peer.proof(&app.access, &view, request).await;
+        let proof = match session {
+            None => peer.proof(&app.access, &view, request).await,
+            Some(proof) => Ok(Some(proof.into())),
+        };
         let proof = proof.map_err(|overloaded| ApiError::new(StatusCode::TOO_MANY_REQUESTS, overloaded))?;
-        let visitor = peer.visitor(&view.config, request, proof.as_deref());
-        visitor.require(&view.config, permission, reach)?;
-        let Visitor { proof, certified_user, address } = visitor;
-        let certified_user = certified_user.map(String::from);
-        let base_url = peer.base_url(&view.config, request);
-        Ok(Some(Self {
+        let Visitor { proof, certified_user, address } =
+            peer.visitor(&view.config, request, proof.as_deref());
+        Ok(Self {
             config: Arc::clone(&view.config),
-            base_url,
+            base_url: peer.base_url(&view.config, request),
+            is_secure: peer.is_secure(&view.config, request),
             proof: proof.clone(),
-            certified_user,
+            certified_user: certified_user.map(String::from),
             address,
-        }))
+        })
+    }
+
+    /// `None` for one who is known by address alone.
+    pub fn user(&self) -> Option<String> {
+        if matches!(self.proof, Proof::Admin) {
+            Some("admin".into())
+        } else {
+            self.visitor().user().map(String::from)
+        }
+    }
+
+    pub fn require_any_preheat(&self) -> Result<(), ApiError> {
+        Ok(self.visitor().require(&self.config, Permission::Preheat, Reach::Somewhere)?)
     }
 
     fn visitor(&self) -> Visitor<'_> {

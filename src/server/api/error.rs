@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use axum::Json;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use http::{StatusCode, header};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -12,7 +12,7 @@ use crate::access::Denial;
 use crate::cache::CacheError;
 use crate::preheat::PreheatError;
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct ApiError {
     #[serde(skip)]
     pub status: StatusCode,
@@ -34,7 +34,8 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let challenge =
             (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (self.status, challenge, Json(self)).into_response()
+        // The dashboard makes a page of the extension.
+        (self.status, challenge, Extension(self.clone()), Json(self)).into_response()
     }
 }
 

@@ -41,8 +41,7 @@ async fn create_execution(
     body: Bytes,
 ) -> Result<impl IntoResponse, ApiError> {
     let record = if parse::<serde_json::Value>(&body)?.get("policy_id").is_some() {
-        let policy = caller.policy(&app, parse::<PolicyOrder>(&body)?.policy_id).await?;
-        app.preheater.start_policy(&policy, TriggerType::Manual, None).await?
+        caller.run_policy(&app, parse::<PolicyOrder>(&body)?.policy_id).await?
     } else {
         caller.submit(&app, parse(&body)?, TriggerType::Manual).await?
     };
@@ -53,17 +52,17 @@ async fn create_execution(
     ))
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-struct Listing {
+pub struct Listing {
     /// From 1.
-    page: Option<u32>,
+    pub page: Option<u32>,
     /// 20 by default, and 100 at most.
-    page_size: Option<u32>,
-    status: Option<Status>,
-    trigger_type: Option<TriggerType>,
-    policy_id: Option<i64>,
+    pub page_size: Option<u32>,
+    pub status: Option<Status>,
+    pub trigger_type: Option<TriggerType>,
+    pub policy_id: Option<i64>,
 }
 
 /// List executions, the newest first. `X-Total-Count` says how many match.
@@ -74,15 +73,7 @@ async fn list_executions(
     Extension(caller): Extension<Caller>,
     Query(listing): Query<Listing>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let filter = ExecutionFilter {
-        status: listing.status.map(|it| it.to_string()),
-        trigger_type: listing.trigger_type.map(|it| it.to_string()),
-        policy_id: listing.policy_id,
-        owner: caller.sees_among(&app, listing.policy_id).await,
-    };
-    let length = i64::from(listing.page_size.unwrap_or(20).min(PAGE_LIMIT));
-    let skipped = i64::from(listing.page.unwrap_or(1).saturating_sub(1)) * length;
-    let (records, total) = app.preheater.list(filter, skipped, length).await?;
+    let (records, total) = caller.executions(&app, listing).await?;
     Ok(([("x-total-count", total.to_string())], Json(records)))
 }
 
@@ -104,7 +95,7 @@ async fn get_execution(
 ) -> Result<Json<Execution>, ApiError> {
     let patience =
         Duration::try_from_secs_f64(wait.unwrap_or(0.0).min(LONGEST_WAIT)).map_err(ApiError::bad)?;
-    Ok(Json(app.preheater.get(id, owner_for(&app, &caller, id).await?.as_deref(), patience).await?))
+    Ok(Json(caller.execution(&app, id, patience).await?))
 }
 
 /// Stop an execution. One that has ended stays as it is.
@@ -115,12 +106,39 @@ async fn stop_execution(
     Extension(caller): Extension<Caller>,
     Path(id): Path<i64>,
 ) -> Result<Json<Execution>, ApiError> {
-    Ok(Json(app.preheater.stop(id, owner_for(&app, &caller, id).await?.as_deref()).await?))
+    Ok(Json(caller.stop(&app, id).await?))
 }
 
-async fn owner_for(app: &App, caller: &Caller, id: i64) -> Result<Option<String>, ApiError> {
-    if caller.sees_only().is_none() {
-        return Ok(None);
+impl Caller {
+    pub async fn run_policy(&self, app: &App, id: i64) -> Result<Execution, ApiError> {
+        Ok(app.preheater.start_policy(&*self.policy(app, id).await?, TriggerType::Manual, None).await?)
     }
-    Ok(caller.sees_among(app, app.preheater.get(id, None, Duration::ZERO).await?.policy_id).await)
+
+    /// A page of those that the caller may see, and how many there are in all.
+    pub async fn executions(&self, app: &App, listing: Listing) -> Result<(Vec<Execution>, i64), ApiError> {
+        let filter = ExecutionFilter {
+            status: listing.status.map(|it| it.to_string()),
+            trigger_type: listing.trigger_type.map(|it| it.to_string()),
+            policy_id: listing.policy_id,
+            owner: self.sees_among(app, listing.policy_id).await,
+        };
+        let length = i64::from(listing.page_size.unwrap_or(20).min(PAGE_LIMIT));
+        let skipped = i64::from(listing.page.unwrap_or(1).saturating_sub(1)) * length;
+        Ok(app.preheater.list(filter, skipped, length).await?)
+    }
+
+    pub async fn execution(&self, app: &App, id: i64, patience: Duration) -> Result<Execution, ApiError> {
+        Ok(app.preheater.get(id, self.owner_for(app, id).await?.as_deref(), patience).await?)
+    }
+
+    pub async fn stop(&self, app: &App, id: i64) -> Result<Execution, ApiError> {
+        Ok(app.preheater.stop(id, self.owner_for(app, id).await?.as_deref()).await?)
+    }
+
+    async fn owner_for(&self, app: &App, id: i64) -> Result<Option<String>, ApiError> {
+        if self.sees_only().is_none() {
+            return Ok(None);
+        }
+        Ok(self.sees_among(app, app.preheater.get(id, None, Duration::ZERO).await?.policy_id).await)
+    }
 }

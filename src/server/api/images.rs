@@ -145,6 +145,20 @@ pub struct ImageChoice {
 }
 
 impl ImageChoice {
+    pub(in crate::server) async fn unpin(self, app: &App) -> Result<Vec<Changed>, ApiError> {
+        let ((images, only), mut changes) = (self.resolve(app)?, Vec::new());
+        for image in &images {
+            changes.push(Changed::new(image, app.cache.unpin(image, &only).await?));
+        }
+        Ok(changes)
+    }
+
+    pub(in crate::server) async fn remove(self, app: &App) -> Result<Vec<Changed>, ApiError> {
+        let (images, only) = self.resolve(app)?;
+        let changes = app.cache.remove(&images, &only).await?;
+        Ok(images.iter().zip(changes).map(|(image, change)| Changed::new(image, change)).collect())
+    }
+
     pub(super) fn resolve(self, app: &App) -> Result<(Vec<ImageRef>, Vec<Wish>), ApiError> {
         let (mut choice, config) = (self, &app.cache.view().config);
         choice.images.iter_mut().try_for_each(|image| config.qualify(image)).map_err(ApiError::bad)?;
@@ -198,20 +212,14 @@ impl Changed {
 #[utoipa::path(post, path = "/api/unpin", request_body = ImageChoice,
     responses((status = 200, body = [Changed]), (status = "default", body = ApiError)))]
 async fn unpin(State(app): State<Arc<App>>, body: Bytes) -> Result<Json<Vec<Changed>>, ApiError> {
-    let ((images, only), mut changes) = (parse::<ImageChoice>(&body)?.resolve(&app)?, Vec::new());
-    for image in &images {
-        changes.push(Changed::new(image, app.cache.unpin(image, &only).await?));
-    }
-    Ok(Json(changes))
+    parse::<ImageChoice>(&body)?.unpin(&app).await.map(Json)
 }
 
 /// Release pins, and free what no other pin or image needs.
 #[utoipa::path(post, path = "/api/remove", request_body = ImageChoice,
     responses((status = 200, body = [Changed]), (status = "default", body = ApiError)))]
 async fn remove(State(app): State<Arc<App>>, body: Bytes) -> Result<Json<Vec<Changed>>, ApiError> {
-    let (images, only) = parse::<ImageChoice>(&body)?.resolve(&app)?;
-    let changes = app.cache.remove(&images, &only).await?;
-    Ok(Json(images.iter().zip(changes).map(|(image, change)| Changed::new(image, change)).collect()))
+    parse::<ImageChoice>(&body)?.remove(&app).await.map(Json)
 }
 
 /// Rehash every file. The answer has one JSON line for each step, and the last is the result.

@@ -7,6 +7,7 @@ use axum::{Extension, Json};
 use bytes::Bytes;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
@@ -50,6 +51,24 @@ impl Search {
     }
 }
 
+impl Caller {
+    /// Adds one, or changes `old`. Returns its id.
+    pub async fn save_instance(
+        &self,
+        app: &App,
+        old: Option<&Instance>,
+        changes: Map<String, Value>,
+    ) -> Result<i64, ApiError> {
+        self.require_admin()?;
+        Ok(app.preheater.save_instance(old, InstanceSpec::read(old.map(|it| &it.spec), changes)?).await?)
+    }
+
+    pub async fn delete_instance(&self, app: &App, id: i64) -> Result<(), ApiError> {
+        self.require_admin()?;
+        Ok(app.preheater.delete_instance(id).await?)
+    }
+}
+
 /// Describe the providers that an instance can have.
 #[utoipa::path(get, path = "/preheat/providers", responses((status = 200, body = [Description])))]
 async fn list_providers() -> Json<Vec<Description>> {
@@ -64,8 +83,7 @@ async fn create_instance(
     Extension(caller): Extension<Caller>,
     body: Bytes,
 ) -> Result<(StatusCode, Json<InstanceRecord>), ApiError> {
-    caller.require_admin()?;
-    let id = app.preheater.save_instance(None, InstanceSpec::read(None, parse(&body)?)?).await?;
+    let id = caller.save_instance(&app, None, parse(&body)?).await?;
     Ok((StatusCode::CREATED, Json(app.preheater.instance(id).await?.into())))
 }
 
@@ -100,9 +118,8 @@ async fn change_instance(
     Path(id): Path<i64>,
     body: Bytes,
 ) -> Result<Json<InstanceRecord>, ApiError> {
-    caller.require_admin()?;
     let (old, _) = app.preheater.instance(id).await?;
-    app.preheater.save_instance(Some(&old), InstanceSpec::read(Some(&old.spec), parse(&body)?)?).await?;
+    caller.save_instance(&app, Some(&old), parse(&body)?).await?;
     Ok(Json(app.preheater.instance(id).await?.into()))
 }
 
@@ -114,7 +131,6 @@ async fn delete_instance(
     Extension(caller): Extension<Caller>,
     Path(id): Path<i64>,
 ) -> Result<StatusCode, ApiError> {
-    caller.require_admin()?;
-    app.preheater.delete_instance(id).await?;
+    caller.delete_instance(&app, id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -28,14 +28,18 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use images::{Changed, ImageChoice, ListedImage, ListedPin};
 pub use setup::OperatorAnswer;
+pub(super) use {
+    caller::Caller,
+    error::{ApiError, in_one_shape},
+    executions::Listing,
+    images::UnlistedPins,
+};
 
 use super::inbound::{chunks, collect};
 use super::peer::Peer;
 use super::{App, Server};
 use crate::cache::{CacheError, Chunk, Content};
 use crate::metrics::METRICS;
-use caller::Caller;
-use error::ApiError;
 
 const BODY_LIMIT: usize = 8 << 20;
 
@@ -66,7 +70,12 @@ pub(super) fn router(app: Arc<App>) -> Router {
         // An upstream's outage is when a cache is needed most, so it does not count.
         .route("/readyz", get("ok\n"))
         .route("/metrics", get(metrics))
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route; the registry API is at /v2/"))
+        .fallback(async || {
+            ApiError::new(
+                StatusCode::NOT_FOUND,
+                "no such route; the registry API is at /v2/, and the dashboard at /ui",
+            )
+        })
         .layer(DefaultBodyLimit::disable())
         .with_state(app)
 }
@@ -80,7 +89,11 @@ pub(super) async fn respond(
         Ok(request) => TowerToHyperService::new(server.api.clone()).call(request).await.into_response(),
         Err(refusal) => refusal.into_response(),
     };
-    error::in_one_shape(response).await.map(|body| {
+    as_content(in_one_shape(response).await)
+}
+
+pub(super) fn as_content(response: axum::response::Response) -> http::Response<Content> {
+    response.map(|body| {
         let chunks = body
             .into_data_stream()
             .map_ok(Chunk::Bytes)

@@ -7,7 +7,7 @@ use axum::{Extension, Json};
 use bytes::Bytes;
 use http::StatusCode;
 use serde::Serialize;
-use serde_json::Map;
+use serde_json::{Map, Value};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
@@ -42,19 +42,59 @@ impl From<Arc<Policy>> for PolicyRecord {
     }
 }
 
-async fn save(
-    app: &App,
-    caller: &Caller,
-    old: Option<&Policy>,
-    spec: PolicySpec,
-) -> Result<Json<PolicyRecord>, ApiError> {
-    if !caller.manages(&spec) {
-        return Err(ApiError::new(
-            StatusCode::FORBIDDEN,
-            "project: no access rule allows you to preheat all of it",
-        ));
+impl Caller {
+    /// Those that the caller may manage.
+    pub async fn policies(&self, app: &App) -> Vec<Arc<Policy>> {
+        app.preheater.policies().await.into_iter().filter(|it| self.manages(&it.spec)).collect()
     }
-    Ok(Json(app.preheater.save_policy(old, spec).await?.into()))
+
+    /// Adds one, or changes `old`.
+    pub async fn save_policy(
+        &self,
+        app: &App,
+        old: Option<&Policy>,
+        changes: Map<String, Value>,
+    ) -> Result<Arc<Policy>, ApiError> {
+        self.save_if_allowed(app, old, PolicySpec::read(old.map(|it| &it.spec), changes)?).await
+    }
+
+    pub async fn duplicate_policy(
+        &self,
+        app: &App,
+        id: i64,
+        mut changes: Map<String, Value>,
+    ) -> Result<Arc<Policy>, ApiError> {
+        let (original, all) = (self.policy(app, id).await?, app.preheater.policies().await);
+        let names = ["".to_owned()]
+            .into_iter()
+            .chain((2..).map(|n| format!("-{n}")))
+            .map(|end| format!("{:.100}-copy{end}", original.spec.name()));
+        let free = names.take(all.len() + 1).find(|name| all.iter().all(|policy| policy.spec.name() != name));
+        changes.entry("name").or_insert(free.into());
+        self.save_if_allowed(app, None, PolicySpec::read(Some(&original.spec), changes)?).await
+    }
+
+    /// Returns what it was.
+    pub async fn delete_policy(&self, app: &App, id: i64) -> Result<Arc<Policy>, ApiError> {
+        let policy = self.policy(app, id).await?;
+        app.preheater.delete_policy(id).await?;
+        Ok(policy)
+    }
+
+    async fn save_if_allowed(
+        &self,
+        app: &App,
+        old: Option<&Policy>,
+        spec: PolicySpec,
+    ) -> Result<Arc<Policy>, ApiError> {
+        if !self.manages(&spec) {
+            return Err(ApiError::new(
+                StatusCode::FORBIDDEN,
+                "project: no access rule allows you to preheat all of it",
+            ));
+        }
+        Ok(app.preheater.save_policy(old, spec).await?)
+    }
 }
 
 /// Add a policy.
@@ -65,7 +105,7 @@ async fn create_policy(
     Extension(caller): Extension<Caller>,
     body: Bytes,
 ) -> Result<(StatusCode, Json<PolicyRecord>), ApiError> {
-    Ok((StatusCode::CREATED, save(&app, &caller, None, PolicySpec::read(None, parse(&body)?)?).await?))
+    Ok((StatusCode::CREATED, Json(caller.save_policy(&app, None, parse(&body)?).await?.into())))
 }
 
 /// List the policies that the caller may manage.
@@ -76,12 +116,7 @@ async fn list_policies(
     Extension(caller): Extension<Caller>,
     Query(search): Query<Search>,
 ) -> Json<Vec<PolicyRecord>> {
-    let found = app
-        .preheater
-        .policies()
-        .await
-        .into_iter()
-        .filter(|it| caller.manages(&it.spec) && search.finds(&it.spec));
+    let found = caller.policies(&app).await.into_iter().filter(|it| search.finds(&it.spec));
     Json(found.map(Into::into).collect())
 }
 
@@ -106,7 +141,7 @@ async fn change_policy(
     body: Bytes,
 ) -> Result<Json<PolicyRecord>, ApiError> {
     let old = caller.policy(&app, id).await?;
-    save(&app, &caller, Some(&old), PolicySpec::read(Some(&old.spec), parse(&body)?)?).await
+    Ok(Json(caller.save_policy(&app, Some(&old), parse(&body)?).await?.into()))
 }
 
 /// Delete a policy, stop its runs and release its pins.
@@ -117,7 +152,7 @@ async fn delete_policy(
     Extension(caller): Extension<Caller>,
     Path(id): Path<i64>,
 ) -> Result<StatusCode, ApiError> {
-    app.preheater.delete_policy(caller.policy(&app, id).await?.id).await?;
+    caller.delete_policy(&app, id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -130,18 +165,8 @@ async fn duplicate_policy(
     Path(id): Path<i64>,
     body: Bytes,
 ) -> Result<(StatusCode, Json<PolicyRecord>), ApiError> {
-    let (original, all) = (caller.policy(&app, id).await?, app.preheater.policies().await);
-    let names = ["".to_owned()]
-        .into_iter()
-        .chain((2..).map(|n| format!("-{n}")))
-        .map(|end| format!("{:.100}-copy{end}", original.spec.name()));
-    let free = names.take(all.len() + 1).find(|name| all.iter().all(|policy| policy.spec.name() != name));
-    let mut changes: Map<_, _> = if body.is_empty() { Map::new() } else { parse(&body)? };
-    changes.entry("name").or_insert(free.into());
-    Ok((
-        StatusCode::CREATED,
-        save(&app, &caller, None, PolicySpec::read(Some(&original.spec), changes)?).await?,
-    ))
+    let changes = if body.is_empty() { Map::new() } else { parse(&body)? };
+    Ok((StatusCode::CREATED, Json(caller.duplicate_policy(&app, id, changes).await?.into())))
 }
 
 /// Say why each candidate is in or out, and warm nothing.

@@ -23,15 +23,17 @@ pub fn routes() -> Routes {
         .routes(routes!(check))
 }
 
-fn facts(caller: &Caller) -> Result<Facts, ApiError> {
-    Ok(Facts::new(&caller.config, caller.base_url.parse().map_err(ApiError::bad)?))
+impl Caller {
+    pub fn facts(&self) -> Result<Facts, ApiError> {
+        Ok(Facts::new(&self.config, self.base_url.parse().map_err(ApiError::bad)?))
+    }
 }
 
 /// Say how clients reach this proxy, and which registries it serves.
 #[utoipa::path(get, path = "/api/setup",
     responses((status = 200, body = Facts), (status = "default", body = ApiError)))]
 async fn get_facts(Extension(caller): Extension<Caller>) -> Result<Json<Facts>, ApiError> {
-    facts(&caller).map(Json)
+    caller.facts().map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -52,7 +54,7 @@ async fn get_node(
     Extension(caller): Extension<Caller>,
     Query(choice): Query<NodeChoice>,
 ) -> Result<Json<Configuration>, ApiError> {
-    let mirror = Mirror { has_fallback: !choice.no_fallback, ..facts(&caller)?.into() };
+    let mirror = Mirror { has_fallback: !choice.no_fallback, ..caller.facts()?.into() };
     choice.client.configuration(&mirror).map(Json).map_err(ApiError::bad)
 }
 

@@ -1,11 +1,13 @@
 //! The programs on either side of layerhaul.
 
+mod browser;
 mod containerd;
 mod cri;
 mod dockerd;
 mod origin;
 mod podman;
 
+pub use browser::{Browser, ENTER, TAB};
 pub use containerd::Containerd;
 pub use dockerd::Dockerd;
 pub use origin::{APP, GREETING, Origin, Publisher};
