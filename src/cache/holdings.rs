@@ -13,7 +13,7 @@ use super::repo::Repo;
 use crate::clock::{Latest, Moment};
 use crate::oci::{Digest, Manifest, Tag, content_headers};
 use crate::store::{Entry, FileSpan, NoRoom, Partial};
-use crate::task::blocking;
+use crate::task::{Flight, blocking};
 
 /// Blobs up to this size are served from memory.
 const SMALL_BLOB: u64 = 64 << 10;
@@ -144,10 +144,7 @@ impl Core {
 
     /// What cannot be stored is still served, from memory.
     pub(super) async fn add_manifest(self: &Arc<Self>, repo: &Repo, manifest: Manifest) -> Arc<HeldManifest> {
-        let entry = self.store_bytes(manifest.digest, manifest.bytes.clone()).await;
-        let entry = entry
-            .inspect_err(|cause| tracing::warn!(digest = %manifest.digest, "cannot store: {cause}"))
-            .ok();
+        let entry = self.store_once(manifest.digest, manifest.bytes.clone()).await;
         *repo.witness.lock() = Some(manifest.digest);
         if repo.save(&self.catalog).await && entry.is_some() {
             warn_unless_saved(self.catalog.add_manifest(&repo.key, &manifest).await);
@@ -165,6 +162,21 @@ impl Core {
         }
         self.memory.add_tag(repo.id, tag, &Arc::new(meaning));
         self.pins.note_move(&repo.name, tag);
+    }
+
+    /// Many tags may bring one manifest at once, and each new file would end the entry of the one before.
+    fn store_once(self: &Arc<Self>, digest: Digest, bytes: Bytes) -> Flight<Option<Arc<Entry>>> {
+        let core = Arc::clone(self);
+        self.manifest_writes.join(digest, || async move {
+            if let Some(entry) = core.store.find(&digest)
+                && let Ok(Some(_)) = core.read_verified(&entry).await
+            {
+                entry.touch(Moment::now());
+                return Some(entry);
+            }
+            let entry = core.store_bytes(digest, bytes).await;
+            entry.inspect_err(|cause| tracing::warn!(%digest, "cannot store: {cause}")).ok()
+        })
     }
 
     async fn store_bytes(
