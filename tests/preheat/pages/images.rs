@@ -69,20 +69,16 @@ async fn pages_and_batches_list_each_image_once_and_no_entry_of_an_index() {
 }
 
 #[tokio::test]
-async fn a_catalog_that_records_no_entries_of_indexes_lists_the_same() {
-    let (_upstream, mut proxy, _) = two_platforms(json!({}));
-    warm(&proxy, json!({})).await;
-    proxy.stop();
-    sqlx::any::install_default_drivers();
-    let catalog =
-        sqlx::AnyPool::connect(&format!("sqlite://{}/catalog.db", proxy.data_dir().display())).await.unwrap();
-    assert_eq!(sqlx::query("delete from needs").execute(&catalog).await.unwrap().rows_affected(), 2);
-
-    proxy.restart();
-
+async fn an_entry_of_an_index_is_an_image_of_its_own_once_the_index_is_gone() {
+    let (_upstream, proxy, index) = two_platforms(json!({}));
+    let entry = at(index.children[0].digest());
+    proxy.admin().preheat(&json!({"images": [V1, entry]})).await;
+    proxy.admin().preheat(&json!({"images": [entry], "pin": true})).await;
     assert_eq!(shown(&proxy, "").await, [V1]);
+
     run(&proxy, &format!("rm {V1}"));
-    assert!(sqlx::query("select * from needs").fetch_all(&catalog).await.unwrap().is_empty());
+
+    assert_eq!(shown(&proxy, "").await, [entry]);
 }
 
 #[tokio::test]
