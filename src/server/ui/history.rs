@@ -9,7 +9,7 @@ use prometheus::proto::Metric;
 
 use crate::metrics::METRICS;
 
-pub const MINUTES: usize = 60;
+const MINUTES: usize = 60;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use axum::extract::State;
 use axum::routing::get;
 use prometheus::proto::Metric;
 
-use super::history::{MINUTES, Traffic, by_upstream, fetched_by_upstream};
+use super::history::{Traffic, by_upstream, fetched_by_upstream};
 use super::{Answer, App, Routes, Visit, show};
 use crate::cache::Download;
 use crate::config::{Config, UpstreamConfig};
@@ -47,6 +47,11 @@ impl Plot {
     fn of(minutes: Vec<Traffic>) -> Self {
         let highest = minutes.iter().map(|it| it.served.max(it.fetched)).max().unwrap_or(0);
         Self { minutes, top: highest.checked_next_power_of_two().unwrap_or(highest).max(2) }
+    }
+
+    /// The axis grows with a young server's history.
+    fn slots(&self) -> usize {
+        self.minutes.len().next_multiple_of(10)
     }
 
     fn is_empty(&self) -> bool {
