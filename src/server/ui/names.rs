@@ -62,10 +62,8 @@ async fn way(app: &App, text: &str) -> Result<Way, ApiError> {
             url: view.target(&source.name).await?.upstream.url_of(name.repository()),
         },
     };
-    let (target, naming) = (
-        ImageRef { name, ..source.clone() },
-        Naming { mapping: &config.mapping, via: config.rewrite.via.as_ref() },
-    );
+    let (target, naming) =
+        (ImageRef { name, ..source.clone() }, Naming { config, via: config.rewrite.via.as_ref() });
     let for_workloads = naming.local_name(&source).ok().filter(|it| *it != target);
     Ok(Way { source, reason, target, destination, for_workloads })
 }
