@@ -83,6 +83,7 @@ async fn create_instance(
     Extension(caller): Extension<Caller>,
     body: Bytes,
 ) -> Result<(StatusCode, Json<InstanceRecord>), ApiError> {
+    caller.require_admin()?;
     let id = caller.save_instance(&app, None, parse(&body)?).await?;
     Ok((StatusCode::CREATED, Json(app.preheater.instance(id).await?.into())))
 }
@@ -118,6 +119,7 @@ async fn change_instance(
     Path(id): Path<i64>,
     body: Bytes,
 ) -> Result<Json<InstanceRecord>, ApiError> {
+    caller.require_admin()?;
     let (old, _) = app.preheater.instance(id).await?;
     caller.save_instance(&app, Some(&old), parse(&body)?).await?;
     Ok(Json(app.preheater.instance(id).await?.into()))
