@@ -1,5 +1,6 @@
 //! Objects in S3. What they are, and which may go, is the catalog's to say.
 
+use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use object_store::path::Path;
 use object_store::signer::Signer;
 use object_store::{ObjectStoreExt, RetryConfig};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use url::Url;
 
 use crate::metrics::METRICS;
@@ -25,6 +26,8 @@ const PARTS_AT_ONCE: usize = 4;
 /// Of all uploads together.
 const BYTES_IN_MEMORY: usize = 48 << 20;
 const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a request runs before the store is asked whether it is still there.
+const SUSPICION: Duration = Duration::from_secs(2);
 
 type Result<T> = std::result::Result<T, BucketError>;
 
@@ -96,9 +99,7 @@ impl Bucket {
             }
         };
         METRICS.object_store_requests.inc();
-        let answer =
-            timeout(ANSWER_PATIENCE, get).await.unwrap_or_else(|_| Err(failed("it does not answer")));
-        answer.inspect_err(|error| self.note(self.is_up() && matches!(error, BucketError::Absent)))
+        self.heed(timeout(ANSWER_PATIENCE, get).await.unwrap_or_else(|_| Err(silence())))
     }
 
     /// The id of a multipart upload, if the size calls for one.
@@ -145,20 +146,37 @@ impl Bucket {
 
     async fn read(&self, part: FileSpan) -> Result<(Bytes, tokio::sync::SemaphorePermit<'_>)> {
         let room = self.memory.acquire_many(part.len().min(BYTES_IN_MEMORY) as u32).await.map_err(failed)?;
-        Ok((crate::task::blocking(move || part.read_now()).await.map_err(failed)?, room))
+        Ok((crate::task::blocking(move || read_part(part)).await.map_err(failed)?, room))
     }
 
     async fn call<T>(&self, request: impl Future<Output = object_store::Result<T>>) -> Result<T> {
         METRICS.object_store_requests.inc();
-        request.await.map_err(|error| match error {
-            object_store::Error::NotFound { .. } if !error.to_string().contains("NoSuchBucket") => {
-                BucketError::Absent
+        let answer = tokio::select! {
+            answer = request => answer.map_err(|error| match error {
+                object_store::Error::NotFound { .. } if !error.to_string().contains("NoSuchBucket") => BucketError::Absent,
+                error => failed(error),
+            }),
+            () = self.falls_silent() => Err(silence()),
+        };
+        self.heed(answer)
+    }
+
+    /// A slow upload may go on, but nobody should wait for a store that answers nothing at all.
+    async fn falls_silent(&self) {
+        loop {
+            sleep(SUSPICION).await;
+            METRICS.object_store_requests.inc();
+            if timeout(ANSWER_PATIENCE, self.s3.head(&self.path("probe"))).await.is_err() {
+                return;
             }
-            error => {
-                self.note(false);
-                failed(error)
-            }
-        })
+        }
+    }
+
+    fn heed<T>(&self, answer: Result<T>) -> Result<T> {
+        if matches!(answer, Err(BucketError::Failed(_))) {
+            self.note(false);
+        }
+        answer
     }
 
     fn note(&self, is_up: bool) {
@@ -169,6 +187,22 @@ impl Bucket {
     fn path(&self, key: &str) -> Path {
         self.prefix.parts().chain(Path::from(key).parts()).collect()
     }
+}
+
+/// glibc keeps freed blocks of up to 32 MiB for the thread that had them, so parts would pile up far past
+/// [`BYTES_IN_MEMORY`]. A larger block goes back to the system, and only its used pages count.
+fn read_part(mut part: FileSpan) -> std::io::Result<Bytes> {
+    if part.len() < 256 << 10 {
+        return part.read_now();
+    }
+    let mut bytes = vec![0; part.len().max(33 << 20)];
+    bytes.truncate(part.len());
+    part.read_exact(&mut bytes)?;
+    Ok(bytes.into())
+}
+
+fn silence() -> BucketError {
+    failed("it does not answer")
 }
 
 fn failed(cause: impl std::fmt::Display) -> BucketError {

@@ -32,7 +32,8 @@ impl Core {
 
     pub(super) async fn held_tag(self: &Arc<Self>, repo: &Repo, tag: &Tag) -> Result<Option<Arc<HeldTag>>> {
         match self.memory.tag(repo.id, tag) {
-            None => Box::pin(self.load_tag(repo, tag)).await,
+            // A fetch may have ended while the catalog was asked.
+            None => Ok(Box::pin(self.load_tag(repo, tag)).await?.or_else(|| self.memory.tag(repo.id, tag))),
             held => Ok(held),
         }
     }

@@ -80,6 +80,11 @@ pub enum OpenError {
          `layerhaul migrate` on it first, or choose another dataDir"
     )]
     NotHandedOver,
+    #[error(
+        "the data directory is a replica's, and has only copies; give the configuration that has objectStore \
+         and database, or choose another dataDir"
+    )]
+    OfReplica,
 }
 
 pub struct Cache {

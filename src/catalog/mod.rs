@@ -18,9 +18,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use prometheus::IntCounter;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::{Any, AnyPool, ConnectOptions, Executor, Transaction};
+use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Connection, Executor, Transaction};
+use tokio::time::timeout;
 
 pub use executions::{ExecutionFilter, ExecutionRow};
 pub use inventory::{ImageKey, Search};
@@ -145,7 +147,7 @@ impl Catalog {
         let unusable = |error: sqlx::Error| OpenError::Shared(error.to_string());
         let options =
             AnyConnectOptions::from_str(url.expose()).map_err(unusable)?.disable_statement_logging();
-        let first = tokio::time::timeout(Duration::from_secs(10), options.connect()).await;
+        let first = timeout(Duration::from_secs(10), options.connect()).await;
         let mut first =
             first.map_err(|_| OpenError::Shared("it does not answer".into()))?.map_err(unusable)?;
         match MIGRATIONS.run_direct(None, &mut first, false).await {
@@ -154,33 +156,14 @@ impl Catalog {
             }
             migrated => migrated.map_err(|error| OpenError::Shared(error.to_string())),
         }?;
-        // A replica that freezes in a transaction must not hold up the others.
-        const SETTINGS: &str =
-            "set idle_in_transaction_session_timeout = '10s'; set client_min_messages = warning";
-        // A connection that has been idle is tried first, within the time for getting one.
-        let pool = |connections| {
-            AnyPoolOptions::new()
-                .max_connections(connections)
-                .acquire_timeout(Duration::from_secs(3))
-                .after_connect(|connection, _| {
-                    Box::pin(async { connection.execute(SETTINGS).await.map(drop) })
-                })
-                .test_before_acquire(false)
-                .before_acquire(|connection, about| {
-                    Box::pin(async move {
-                        if about.idle_for > Duration::from_secs(1) {
-                            sqlx::Connection::ping(connection).await?;
-                        }
-                        Ok(true)
-                    })
-                })
-        };
-        let counted = pool(16).after_release(|_, _| {
-            METRICS.sql_statements.inc();
-            Box::pin(async { Ok(true) })
-        });
-        let readers = counted.connect_lazy_with(options.clone());
-        Ok(Self { writer: readers.clone(), readers, chores: pool(4).connect_lazy_with(options), log: None })
+        let readers =
+            shared_pool(16, "layerhaul", Some(&METRICS.sql_statements)).connect_lazy_with(options.clone());
+        Ok(Self {
+            writer: readers.clone(),
+            readers,
+            chores: shared_pool(4, "layerhaul upkeep", None).connect_lazy_with(options),
+            log: None,
+        })
     }
 
     /// Transactions take turns, so each sees all that the others did, and none can deadlock.
@@ -221,6 +204,36 @@ impl Catalog {
         self.writer.close().await;
         self.chores.close().await;
     }
+}
+
+/// A connection is tried before each use and after it, so that a database which has fallen silent gives an
+/// error in good time, and no dead connection takes the place of a new one.
+fn shared_pool(
+    connections: u32,
+    application: &'static str,
+    uses: Option<&'static IntCounter>,
+) -> AnyPoolOptions {
+    const PATIENCE: Duration = Duration::from_secs(3);
+    AnyPoolOptions::new()
+        .max_connections(connections)
+        .acquire_timeout(PATIENCE)
+        .after_connect(move |connection, _| {
+            // A replica that freezes in a transaction must not hold up the others.
+            let settings = format!(
+                "set idle_in_transaction_session_timeout = '10s'; set client_min_messages = warning; \
+                 set application_name = '{application}'"
+            );
+            Box::pin(async move { connection.execute(AssertSqlSafe(settings)).await.map(drop) })
+        })
+        .after_release(move |connection, _| {
+            uses.inspect(|uses| uses.inc());
+            Box::pin(async {
+                timeout(PATIENCE, connection.ping())
+                    .await
+                    .map_err(|_| sqlx::Error::PoolTimedOut)?
+                    .map(|()| true)
+            })
+        })
 }
 
 /// A commit survives the process at once, and the machine after the next checkpoint. The log stays near 1 MiB.

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use sqlx::{query, query_as, query_scalar};
 
 use super::content::forget;
-use super::{Catalog, Result};
+use super::{Catalog, Result, parsed};
 use crate::clock::Moment;
 use crate::oci::Digest;
 
@@ -114,9 +114,19 @@ impl Catalog {
         }
     }
 
-    pub async fn mark_damaged(&self, path: &str) -> Result<()> {
+    /// False if that is known, or if it has been evicted meanwhile.
+    pub async fn mark_damaged(&self, path: &str) -> Result<bool> {
         let mark = query("update objects set state = 'damaged' where path = $1 and state = 'stored'");
-        mark.bind(path).execute(&self.writer).await.map(drop)
+        Ok(mark.bind(path).execute(&self.writer).await?.rows_affected() > 0)
+    }
+
+    /// Those of which the bucket has only a damaged copy.
+    pub async fn damaged_objects(&self) -> Result<Vec<Digest>> {
+        let damaged = query_scalar(
+            "select digest from objects where state = 'damaged' and not exists
+                 (select 1 from objects as other where other.digest = objects.digest and other.state <> 'damaged')",
+        );
+        damaged.fetch_all(&self.chores).await.map(parsed)
     }
 
     /// Condemns those of these that nothing names, and says how many bytes they take.

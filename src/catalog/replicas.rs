@@ -132,6 +132,10 @@ impl Catalog {
         Ok(raise.bind(name).bind(value).execute(&self.writer).await?.rows_affected() > 0)
     }
 
+    pub async fn clear_counter(&self, name: &str) -> Result<()> {
+        query("delete from counters where name = $1").bind(name).execute(&self.writer).await.map(drop)
+    }
+
     /// The first proposal stands for all.
     pub async fn agree_on_secret(&self, name: &str, proposal: &str) -> Result<String> {
         let propose = query("insert into secrets (name, value) values ($1, $2) on conflict do nothing");

@@ -1,5 +1,6 @@
-//! The bucket's cap. Every replica reports what it has used, and the leader evicts.
+//! The bucket's upkeep. Every replica reports what it has used and mends what it can, and the leader evicts.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -18,8 +19,8 @@ const MEASURING_SHARE: u32 = 100;
 const PARALLEL_DELETES: usize = 16;
 
 impl Core {
-    pub(super) async fn keep_bucket(&self, shared: &Shared) {
-        let (mut reported, mut next_measure) = (Moment::now(), Instant::now());
+    pub(super) async fn keep_bucket(self: &Arc<Self>, shared: &Shared) {
+        let (mut reported, mut next_measure, mut last_took) = (Moment::now(), Instant::now(), Duration::ZERO);
         loop {
             let round = async {
                 let (now, entries) = (Moment::now(), self.store.entries());
@@ -27,12 +28,16 @@ impl Core {
                     entries.into_iter().filter(|it| it.last_use() >= reported).map(|it| it.digest).collect();
                 self.catalog.note_uses(&used).await?;
                 reported = now;
-                let mut excess = 0;
-                if let began = Instant::now()
-                    && began >= next_measure
-                {
+                for digest in self.catalog.damaged_objects().await? {
+                    self.store.find(&digest).inspect(|_| self.offer(digest, None));
+                }
+                let (began, mut excess) = (Instant::now(), 0);
+                if began >= next_measure {
                     let (all, kept) = self.catalog.bucket_use().await?;
-                    next_measure = began + began.elapsed() * MEASURING_SHARE;
+                    // One slow answer may have been an outage, which must not put off eviction for hours.
+                    let took = began.elapsed();
+                    next_measure = began + took.min(last_took) * MEASURING_SHARE;
+                    last_took = took;
                     shared.kept_bytes.store(kept, Relaxed);
                     METRICS.bucket_bytes.set(all.cast_signed());
                     excess = all.saturating_sub(shared.bucket_size.load(Relaxed));

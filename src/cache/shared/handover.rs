@@ -7,7 +7,10 @@ use crate::catalog::{Notice, Tiers};
 use crate::config::Config;
 use crate::oci::Digest;
 
+/// A counter in the directory's own catalog. It is zero for a single node's.
 const IS_COPY: &str = "is_copy";
+const MIGRATED: i64 = 1;
+const OF_REPLICA: i64 = 2;
 const BATCH: usize = 64;
 
 pub struct HandedOver {
@@ -15,14 +18,21 @@ pub struct HandedOver {
     pub bytes: u64,
 }
 
-/// A replica evicts anything from its disk, so it must not start on one that has the only copy of something.
+/// A replica evicts anything from its disk, so it must not start on one that has the only copy of something,
+/// and nothing may be left there to be kept.
 pub(in crate::cache) async fn claim_directory(catalog: &Tiers) -> std::result::Result<(), OpenError> {
     let own = catalog.own();
     let claim = async {
-        let is_node = own.counter(IS_COPY).await? == 0 && own.has_kept_content().await?;
-        Ok::<_, CacheError>(!is_node && own.raise_counter(IS_COPY, 1).await.map(|_| true)?)
+        Ok::<_, CacheError>(match (own.counter(IS_COPY).await?, catalog.is_shared()) {
+            (0, true) if own.has_kept_content().await? => Err(OpenError::NotHandedOver),
+            (_, true) => Ok(own.raise_counter(IS_COPY, OF_REPLICA).await.map(drop)?),
+            (OF_REPLICA, false) => Err(OpenError::OfReplica),
+            // The node has come back, and may gain what the replicas lack.
+            (MIGRATED, false) => Ok(own.clear_counter(IS_COPY).await?),
+            (_, false) => Ok(()),
+        })
     };
-    if !catalog.is_shared() || claim.await? { Ok(()) } else { Err(OpenError::NotHandedOver) }
+    claim.await?
 }
 
 impl Cache {
@@ -41,8 +51,8 @@ impl Cache {
         let refusal = |why: String| CacheError::Storage(why.into());
         let shared =
             core.shared.as_ref().ok_or_else(|| refusal("it has no objectStore and database".into()))?;
-        if own.counter(IS_COPY).await? > 0 {
-            return Ok(HandedOver { files: 0, bytes: 0 });
+        if own.counter(IS_COPY).await? == OF_REPLICA {
+            return Err(refusal("the directory is a replica's already, and has only copies".into()));
         }
         if let Some((kind, id)) = own.clash_with(&core.catalog).await? {
             return Err(refusal(format!(
@@ -70,7 +80,7 @@ impl Cache {
         core.catalog.flush().await?;
         // Until their rows were there, a running replica could evict them.
         core.secure(&kept).await?;
-        own.raise_counter(IS_COPY, 1).await?;
+        own.raise_counter(IS_COPY, MIGRATED).await?;
         Ok(done)
     }
 }

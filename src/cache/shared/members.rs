@@ -19,12 +19,11 @@ impl Core {
             // After an outage nobody has been heard of, so everyone starts afresh.
             let members =
                 catalog.watch(catalog.beat(&catalog.replica, &shared.address)).await.unwrap_or_default();
-            let since = |id: &String, beat| seen.get(id).copied().filter(|(last, _)| *last == beat);
-            seen = members
-                .into_iter()
-                .map(|(id, beat)| (since(&id, beat).unwrap_or((beat, Instant::now())), id))
-                .map(|(it, id)| (id, it))
-                .collect();
+            let with_age = |(id, beat): (String, i64)| {
+                let unchanged = seen.get(&id).copied().filter(|(last, _)| *last == beat);
+                (id, unchanged.unwrap_or((beat, Instant::now())))
+            };
+            seen = members.into_iter().map(with_age).collect();
             shared.is_leader.store(seen.keys().min() == Some(&catalog.replica), Relaxed);
             for (id, (beat, _)) in seen.iter().filter(|(_, (_, since))| since.elapsed() > DEAD_AFTER) {
                 tracing::warn!(replica = id, "a replica has fallen silent, and others take over its work");

@@ -9,6 +9,7 @@ mod members;
 mod nearby;
 mod notices;
 mod objects;
+mod uploads;
 
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
@@ -27,7 +28,10 @@ use super::{Cache, Core, OpenError};
 use crate::bucket::Bucket;
 use crate::catalog::Tiers;
 use crate::config::{Secret, Sharing};
+use crate::oci::Digest;
 use crate::random::random_name;
+use crate::store::Entry;
+use crate::task::Flights;
 
 pub(super) struct Shared {
     bucket: Bucket,
@@ -39,7 +43,8 @@ pub(super) struct Shared {
     /// Until the server takes it.
     listener: Mutex<Option<TcpListener>>,
     is_leader: AtomicBool,
-    transfers: objects::Transfers,
+    uploads: uploads::Uploads,
+    restores: Flights<Digest, super::Result<Option<Arc<Entry>>>>,
     closing: CancellationToken,
 }
 
@@ -64,7 +69,8 @@ impl Shared {
             address,
             listener: Some(listener).into(),
             is_leader: false.into(),
-            transfers: Default::default(),
+            uploads: Default::default(),
+            restores: Default::default(),
             closing: CancellationToken::new(),
         })
     }
@@ -108,7 +114,7 @@ impl Core {
     /// Finishes uploads, and lets the others take over at once.
     pub(super) async fn leave(&self, patience: std::time::Duration) {
         let Some(shared) = &self.shared else { return };
-        tokio::time::timeout(patience, shared.transfers.finished()).await.ok();
+        tokio::time::timeout(patience, shared.uploads.finished()).await.ok();
         shared.closing.cancel();
         self.catalog.briefly(self.catalog.flush()).await.ok();
         self.catalog.briefly(self.catalog.remove_replica(&self.catalog.replica, i64::MAX)).await.ok();
