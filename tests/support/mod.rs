@@ -12,6 +12,7 @@ mod login;
 pub mod programs;
 mod proxy;
 mod registry;
+mod tier;
 mod tls;
 
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ pub use image::{Content, Image};
 pub use login::{Challenge, Login};
 pub use proxy::{Launch, Proxy, heap_if_running, heap_of, layerhaul, wait_patiently};
 pub use registry::{Auth, Fault, Injected, Kind, Link, On, Registry, Reply, Seen, Service, Settings};
+pub use tier::{Tier, is_every_proxy_a_replica};
 pub use tls::{Authority, Identity};
 
 pub const KIB: usize = 1 << 10;

@@ -4,14 +4,15 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{Authority, Client, Content, PATIENCE, last_lines};
+use super::tier::default_environment;
+use super::{Authority, Client, Content, PATIENCE, Tier, is_every_proxy_a_replica, last_lines};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_layerhaul");
 const CONFIG: &str = "config.yaml";
@@ -25,6 +26,7 @@ pub fn layerhaul() -> Command {
 pub(super) fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).stdin(Stdio::null());
+    command.envs(default_environment());
     command
 }
 
@@ -44,12 +46,24 @@ pub struct Launch {
     args: Vec<String>,
     env: Vec<(String, String)>,
     ca: Option<String>,
+    tier: Option<Arc<Tier>>,
 }
 
 impl Launch {
     pub fn new(config: &str) -> Self {
+        Self::on(is_every_proxy_a_replica().then(|| Tier::new().into()), config)
+    }
+
+    pub fn replica(tier: &Arc<Tier>, config: &str) -> Self {
+        Self::on(Some(Arc::clone(tier)), config)
+    }
+
+    fn on(tier: Option<Arc<Tier>>, config: &str) -> Self {
         let dir = TempDir::with_prefix("layerhaul-").unwrap();
-        Self { dir, prefix: Vec::new(), args: Vec::new(), env: Vec::new(), ca: None }.file(CONFIG, config)
+        let env = tier.iter().flat_map(|tier| tier.environment()).collect();
+        let launch = Self { dir, prefix: Vec::new(), args: Vec::new(), env, ca: None, tier };
+        launch.write_config(config);
+        launch
     }
 
     /// A server on TLS, with a certificate from `authority` in `tls.crt` and `tls.key`.
@@ -132,7 +146,7 @@ impl Launch {
     }
 
     pub fn write_config(&self, config: &str) {
-        self.write(CONFIG, config);
+        self.write(CONFIG, self.tier.as_ref().map_or_else(|| config.into(), |tier| tier.added_to(config)));
     }
 
     /// What the current or last process wrote to stderr.
