@@ -7,7 +7,7 @@ use crate::hits::{Credentials, Hits, Object};
 use crate::measure::Measure::{self, Cpu, Fetched, FirstByte, Heap, LinkUse, Requests, Throughput, Time};
 use crate::measure::Target::{self, AsCostly, AsFast, AsFastAsEither, AtLeast, AtMost, Beside};
 use crate::server::Contender::{
-    self, Anonymous, Crane, Direct, Disk, DockerRegistry, Idle, Nginx, Sha256, Skopeo,
+    self, Anonymous, Crane, Direct, Disk, DockerRegistry, Idle, Nginx, Sha256, SingleNode, Skopeo, Store,
 };
 use crate::support::{KIB, Link, MIB};
 
@@ -39,6 +39,7 @@ pub enum Work {
     ColdExport(Link),
     ImportSaved { images: u64, layers: u64, size: usize },
     Push(Vec<usize>),
+    FromBucket(usize),
     Start { blobs: usize },
 }
 
@@ -52,6 +53,7 @@ pub fn all() -> Vec<Case> {
         preheats(),
         bundles(),
         pushes(),
+        replicas(),
         vec![start()],
     ];
     groups.into_iter().flatten().collect()
@@ -281,6 +283,28 @@ fn pushes() -> Vec<Case> {
     vec![
         case("push-large", "crane pushes layers of 30, 200, 12 and 2 MiB", mebibytes(&[30, 200, 12, 2])),
         case("push-small", "crane pushes 100 layers of 100 KiB", vec![100 * KIB; 100]),
+    ]
+}
+
+fn replicas() -> Vec<Case> {
+    let hit = |name, description, object, measure| Case {
+        name,
+        description,
+        work: Work::Hits(Hits { on_replica: true, ..Hits::of(object) }),
+        peers: &[SingleNode],
+        targets: vec![(measure, AsFast(0.95, SingleNode)), SMALL_HEAP],
+    };
+    vec![
+        hit("replica-tag", "warm tag on a replica", Object::Tag, Requests),
+        hit("replica-small", "warm 8 KiB blob on a replica", SMALL_BLOB, Requests),
+        hit("replica-large", "warm 32 MiB blob on a replica", LARGE_BLOB, Throughput),
+        Case {
+            name: "replica-fresh",
+            description: "a fresh replica serves 512 MiB from MinIO",
+            work: Work::FromBucket(512 * MIB),
+            peers: &[Store],
+            targets: vec![(Throughput, AsFast(0.8, Store)), SMALL_HEAP],
+        },
     ]
 }
 

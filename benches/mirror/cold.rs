@@ -113,7 +113,7 @@ pub async fn pull(mut client: Client, image: &Image) {
 
 /// Returns when the first byte came. Comparing checks as much as hashing does, at a cost too small
 /// to take the CPU from the server.
-async fn download(client: &Client, blob: &Content) -> Instant {
+pub async fn download(client: &Client, blob: &Content) -> Instant {
     let mut response = client.open_blob(REPOSITORY, blob).await;
     assert_eq!(response.status(), 200);
     let (mut expected, mut first_byte) = (&blob.bytes[..], None);

@@ -1,12 +1,14 @@
 //! Warm requests: the server on one core, and wrk on another.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use crate::measure::{GIB, Measure, Sample};
 use crate::server::{Contender, REPOSITORY, Server, Setup, TAG, UPSTREAM};
 use crate::support::image::OCI_MANIFEST;
 use crate::support::programs::Shell;
-use crate::support::{Auth, Authority, Client, Content, Image, KIB, Login, MIB, Registry, eventually};
+use crate::support::{Auth, Authority, Client, Content, Image, KIB, Login, MIB, Registry, Tier, eventually};
 use crate::usage::Meter;
 
 const PRIVATE_REPOSITORY: &str = "bench/own";
@@ -33,11 +35,12 @@ pub struct Hits {
     pub object: Object,
     pub tls: bool,
     pub credentials: Option<Credentials>,
+    pub on_replica: bool,
 }
 
 impl Hits {
     pub fn of(object: Object) -> Self {
-        Self { object, tls: false, credentials: None }
+        Self { object, tls: false, credentials: None, on_replica: false }
     }
 
     pub fn prepare(self, seconds: u32) -> Bench {
@@ -70,11 +73,16 @@ struct Request {
 
 impl Bench {
     pub async fn sample(&self, contender: Contender) -> Sample {
-        let server = self.start(contender).await;
+        let is_replica = self.hits.on_replica && contender == Contender::Layerhaul;
+        let tier = is_replica.then(|| Arc::new(Tier::new()));
+        let server = self.start(contender, tier.as_ref()).await;
         let client = Client::trusting(&server.url, &self.authority.pem());
         let credentials = self.hits.credentials.filter(|_| contender != Contender::Anonymous);
         let request = self.request(&client, credentials).await;
         self.warm(&client, &request).await;
+        if let Some(tier) = &tier {
+            tier.receives([self.content()]).await;
+        }
 
         let meter = Meter::start(server.pid.unwrap());
         let load = self.wrk(&server, &request).await;
@@ -101,14 +109,14 @@ impl Bench {
         self.content().size() >= MIB
     }
 
-    async fn start(&self, contender: Contender) -> Server {
+    async fn start(&self, contender: Contender, tier: Option<&Arc<Tier>>) -> Server {
         let (auth, users) = match self.hits.credentials {
             Some(_) => ("auth: {htpasswdFile: users}", LOCAL_USER.htpasswd(BCRYPT_COST)),
             None => ("", String::new()),
         };
         let settings = &format!("cache: {{tagTtl: 1h}}\n{auth}");
         let tls = self.hits.tls.then_some(&self.authority);
-        Setup { upstream: &self.upstream, one_core: true, tls, settings, users: &users }
+        Setup { upstream: &self.upstream, one_core: true, tls, settings, users: &users, tier }
             .start(contender)
             .await
     }

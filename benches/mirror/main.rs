@@ -1,6 +1,7 @@
 //! Measures layerhaul beside nginx and docker-registry, and prints a Markdown table.
 //!
 //! It needs Linux, two cores, and `nginx`, `docker-registry`, `crane`, `skopeo`, `wrk` and `taskset` on the path.
+//! The cases of replicas need root, PostgreSQL and MinIO too.
 //! `cargo bench --bench mirror -- --help` shows how to run a part of it.
 
 // A broken measurement should stop the run on the spot.
@@ -9,6 +10,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod bucket;
 mod bundles;
 mod cases;
 mod cold;
@@ -156,6 +158,10 @@ async fn run(case: Case, options: &Options) -> Outcome {
         Work::Push(layers) => {
             let bench = push::Layout::with(layers);
             interleave(&case, options, async |contender| bench.push(contender).await).await
+        }
+        Work::FromBucket(size) => {
+            let bench = bucket::Stored::of(*size).await;
+            interleave(&case, options, async |contender| bench.sample(contender).await).await
         }
         Work::Start { blobs } => {
             let mut bench = start::Bench::holding(*blobs).await;

@@ -2,12 +2,13 @@
 
 use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 
 use clap::ValueEnum;
 
 use crate::nginx;
 use crate::support::programs::{DockerRegistry, Shell};
-use crate::support::{Authority, Launch, Registry};
+use crate::support::{Authority, Launch, Registry, Tier};
 
 /// What the upstream is called in layerhaul's configuration.
 pub const UPSTREAM: &str = "upstream.test";
@@ -36,6 +37,10 @@ pub enum Contender {
     Sha256,
     /// Writing a file and syncing it
     Disk,
+    /// layerhaul, with no bucket and no database
+    SingleNode,
+    /// MinIO, asked for eight ranges at a time
+    Store,
 }
 
 impl fmt::Display for Contender {
@@ -54,11 +59,13 @@ pub struct Setup<'a> {
     pub settings: &'a str,
     /// The content of layerhaul's file `users`.
     pub users: &'a str,
+    /// What layerhaul shares, if it is to be a replica.
+    pub tier: Option<&'a Arc<Tier>>,
 }
 
 impl<'a> Setup<'a> {
     pub fn before(upstream: &'a Registry) -> Self {
-        Self { upstream, one_core: false, tls: None, settings: "", users: "" }
+        Self { upstream, one_core: false, tls: None, settings: "", users: "", tier: None }
     }
 
     /// What to put before the server's command.
@@ -70,14 +77,17 @@ impl<'a> Setup<'a> {
         let (url, settings) = (self.upstream.url(), self.settings);
         let config =
             format!("defaultUpstream: {UPSTREAM}\nupstreams: {{{UPSTREAM}: {{url: '{url}'}}}}\n{settings}");
-        let launch =
-            self.tls.map_or_else(|| Launch::new(&config), |issuer| Launch::with_tls(&config, issuer));
+        let launch = match (self.tier, self.tls) {
+            (Some(tier), _) => Launch::replica(tier, &config),
+            (None, Some(issuer)) => Launch::with_tls(&config, issuer),
+            (None, None) => Launch::new(&config),
+        };
         launch.file("users", self.users).prefix(&self.prefix().split_whitespace().collect::<Vec<_>>())
     }
 
     pub async fn start(&self, contender: Contender) -> Server {
         match contender {
-            Contender::Layerhaul | Contender::Anonymous | Contender::Idle => {
+            Contender::Layerhaul | Contender::Anonymous | Contender::Idle | Contender::SingleNode => {
                 let proxy = self.layerhaul().start();
                 Server::new(proxy.url.clone(), Some(proxy.pid()), proxy)
             }
