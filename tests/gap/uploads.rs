@@ -81,12 +81,14 @@ async fn wrong_bytes_and_cancelled_uploads_leave_nothing() {
 
 #[tokio::test]
 async fn an_abandoned_upload_counts_against_the_cap() {
-    let (_upstream, _proxy, admin) = start_hosting(capped("1MiB"));
+    let (_upstream, proxy, admin) = start_hosting(capped("1MiB"));
     let ([abandoned, other], upload) =
         ([1, 2].map(|seed| Content::layer(seed, 600 * KIB)), begin(&admin).await);
     assert_status(&patch(&admin, &upload, &abandoned, 0..600 * KIB).await, 202);
 
-    assert_status(&admin.put_blob(OWN, &other).await, 507);
+    // On a connection of its own, which is closed with the body unread.
+    let refused = Client::new(&proxy.url).authorized(&format!("Bearer {}", proxy.admin_token()));
+    assert_status(&refused.put_blob(OWN, &other).await, 507);
 
     admin.send(Method::DELETE, &upload).await;
     assert_status(&admin.put_blob(OWN, &other).await, 201);
