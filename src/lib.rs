@@ -2,34 +2,26 @@
 //!
 //! The library exists for the `layerhaul` binary and its tests; it is not a stable interface.
 
-// Each group uses only the groups after it.
-pub mod cli;
-
-pub mod server;
-pub mod setup;
-
 pub mod access;
-pub mod bundle;
-pub mod hosted;
-pub mod preheat;
-
-pub mod cache;
-
 pub mod bucket;
+pub mod bundle;
+pub mod cache;
 pub mod catalog;
-pub mod rewrite;
-pub mod store;
-pub mod upstream;
-
+pub mod cli;
+pub mod clock;
 pub mod config;
-
+pub mod hosted;
 pub mod mapping;
 pub mod metrics;
-
-pub mod clock;
 pub mod oci;
+pub mod preheat;
 pub mod random;
+pub mod rewrite;
+pub mod server;
+pub mod setup;
+pub mod store;
 pub mod task;
+pub mod upstream;
 
 #[cfg(test)]
 mod fuzz;

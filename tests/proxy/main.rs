@@ -17,6 +17,7 @@ mod fills;
 mod installing;
 mod limits;
 mod lists;
+mod manual;
 mod operation;
 mod outages;
 mod privacy;
