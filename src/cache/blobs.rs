@@ -151,7 +151,10 @@ impl Cache {
             fill.opened().await?;
             return Blob::filling(digest, fill, reading).await.map(Some);
         }
-        let Some(entry) = self.core.store.find(digest) else { return Ok(None) };
+        // An upstream can claim any digest, so its clients get only what it has sent.
+        let holders = self.core.catalog.own().linked_repositories(digest, registry.as_str()).await?;
+        let is_its_own = holders.iter().any(|holder| holder.registry() == registry);
+        let Some(entry) = self.core.store.find(digest).filter(|_| is_its_own) else { return Ok(None) };
         let headers = content_headers(digest, None, Some(entry.size));
         self.core.open_blob(&HeldBlob { entry, headers, bytes: None }, reading).await
     }

@@ -80,6 +80,8 @@ pub enum OpenError {
          `layerhaul migrate` on it first, or choose another dataDir"
     )]
     NotHandedOver,
+    #[error("the database describes the content of {0}; make that the objectStore.url")]
+    OtherBucket(String),
     #[error(
         "the data directory is a replica's, and has only copies; give the configuration that has objectStore \
          and database, or choose another dataDir"

@@ -9,7 +9,6 @@ use super::pins::Pin;
 use super::repo::Repo;
 use super::warm::{Part, Readers, Warmed, Wish};
 use super::{Cache, CacheError, Result, Target};
-use crate::catalog::Notice;
 use crate::clock::Moment;
 use crate::oci::{Digest, ImageRef, Reference};
 use crate::task::joined;
@@ -49,7 +48,7 @@ impl Target {
         // In a task, since a caller that is stopped halfway would leave memory and the catalog apart.
         joined(tokio::spawn(async move {
             let _changing = target.core.pins.changing.lock().await;
-            let existing = target.core.pins.named(target.name());
+            let (catalog, existing) = (&target.core.catalog, target.core.pins.named(target.name()));
             if old.is_some_and(|old| !existing.iter().any(|it| Arc::ptr_eq(it, &old))) {
                 return Ok(());
             }
@@ -57,15 +56,17 @@ impl Target {
                 pin.was_public |=
                     existing.iter().any(|it| it.is_same(&pin) && it.digest == pin.digest && it.was_public);
                 target.record_content_of(&pin).await?;
-                target.core.catalog.flush().await?;
-                target.core.catalog.save_pin(&pin.row()).await?;
-                target.core.catalog.announce(Notice::Pins { image: pin.image.to_string() });
+                catalog.flush().await?;
+                catalog.unless_down(catalog.save_pin(&pin.row())).await?;
+                // The bucket may have evicted some of it, with its rows, before the pin was there.
+                if catalog.is_shared() {
+                    target.record_content_of(&pin).await?;
+                }
                 target.core.pins.insert(pin);
             }
-            Ok::<_, CacheError>(target.core.catalog.flush().await?)
+            Ok::<_, CacheError>(catalog.flush().await?)
         }))
         .await?;
-        // The bucket may have evicted some of it before the pin was there.
         self.core.secure(&content).await
     }
 
@@ -156,8 +157,7 @@ impl Cache {
         joined(tokio::spawn(async move {
             let _changing = core.pins.changing.lock().await;
             for pin in pins {
-                core.catalog.delete_pin(&pin.row()).await?;
-                core.catalog.announce(Notice::Pins { image: pin.image.to_string() });
+                core.catalog.unless_down(core.catalog.delete_pin(&pin.row())).await?;
                 core.pins.remove(&pin);
             }
             Ok(())

@@ -7,7 +7,7 @@ use super::inventory::HeldImage;
 use super::pins::{Holder, Pin};
 use super::warm::Wish;
 use super::{Cache, Result};
-use crate::catalog::Removed;
+use crate::catalog::{Notice, Removed};
 use crate::oci::{Digest, ImageRef, Name, Selector};
 use crate::task::blocking;
 
@@ -101,6 +101,8 @@ impl Cache {
                 change.was_held = true;
                 let freed = self.delete(unneeded.collect()).await;
                 change.freed_bytes += if self.core.catalog.is_shared() {
+                    self.core.catalog.announce(Notice::of_removal(&repo.key, &removed));
+                    self.core.catalog.flush().await?;
                     self.core.take_off(&repo.key, &removed).await?
                 } else {
                     freed

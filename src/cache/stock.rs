@@ -134,28 +134,32 @@ impl Target {
     }
 
     pub async fn stocked_manifest(&self, reference: &Reference) -> Result<Option<Arc<HeldManifest>>> {
-        Ok(self.unless_proxied(self.find_manifest(self.shelves(), reference).await)?.map(|(_, held)| held))
+        Ok(self.find_manifest(reference).await?.map(|(_, held)| held))
     }
 
     pub(super) async fn find_manifest(
         &self,
-        shelves: Vec<Arc<Repo>>,
         reference: &Reference,
     ) -> Result<Option<(Arc<Repo>, Arc<HeldManifest>)>> {
-        for shelf in shelves {
-            if let Some(held) = Box::pin(self.manifest_on(&shelf, reference)).await? {
+        for shelf in self.shelves() {
+            let found = Box::pin(self.manifest_on(&shelf, reference)).await;
+            if let Ok(Some(held)) = found {
                 held.entry.iter().for_each(|entry| entry.touch(Moment::now()));
                 return Ok(Some((shelf, held)));
             }
             // The upstream's tag of that name may be another image.
             if let Reference::Tag(tag) = reference
                 && self.is_proxied
-                && !Box::pin(self.core.catalog.tag_history(&shelf.key, tag)).await?.is_empty()
+                && Box::pin(self.core.catalog.tag_history(&shelf.key, tag))
+                    .await
+                    .is_ok_and(|it| !it.is_empty())
             {
+                found?;
                 return Err(CacheError::Storage(
                     format!("{}:{tag} is damaged; import it again", shelf.name).into(),
                 ));
             }
+            self.unless_proxied(found)?;
         }
         Ok(None)
     }

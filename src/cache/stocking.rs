@@ -7,7 +7,7 @@ use super::removal::Change;
 use super::repo::{Repo, RepoId};
 use super::warm::Wish;
 use super::{Cache, CacheError, Core, Result, Target};
-use crate::catalog::{Delivery, Item, Removed, parse_key, shelf_key};
+use crate::catalog::{Delivery, Item, Notice, Removed, parse_key, shelf_key};
 use crate::clock::Moment;
 use crate::oci::{Digest, ImageRef, Reference, Selector, Tag};
 use crate::store::Kept;
@@ -32,10 +32,12 @@ impl Cache {
                 return Err(CacheError::Storage(format!("{gone} could not be written to the disk").into()));
             }
             core.secure(kept.digests()).await?;
-            core.publish(&deliveries, &kept).await?;
-            core.catalog.flush().await?;
-            // The bucket may have evicted some of it before its rows were there.
-            core.secure(kept.digests()).await?;
+            // The bucket may evict some of it until its rows are there.
+            if !core.publish(&deliveries, &kept).await? {
+                core.secure(kept.digests()).await?;
+                let evicted = || CacheError::Storage("the bucket keeps evicting it; try again".into());
+                core.publish(&deliveries, &kept).await?.then_some(()).ok_or_else(evicted)?;
+            }
             // A blob is of no use until a manifest follows, whose sync will cover it.
             if deliveries.iter().any(|it| !it.manifests.is_empty()) {
                 core.catalog.sync().await?;
@@ -97,9 +99,10 @@ impl Cache {
     /// Drops pushed blobs whose manifest never came.
     pub async fn expire_unclaimed(&self, before: Moment) {
         let (core, _changing) = (&self.core, self.core.stock.changing.lock().await);
-        let expired = core.catalog.expire_unclaimed(before).await;
+        let expired = core.catalog.unless_down(core.catalog.expire_unclaimed(before)).await;
         for (name, digest) in expired.as_deref().unwrap_or_default() {
             let removed = Removed { digests: vec![*digest], ..Removed::default() };
+            core.catalog.announce(Notice::of_removal(&shelf_key(name), &removed));
             core.take_off(&shelf_key(name), &removed).await.ok();
         }
         warn_unless_saved(expired.map(drop));
@@ -127,16 +130,18 @@ impl Core {
         self.store.add_to_stock(digests.into_iter().filter(|_| !self.catalog.is_shared()));
     }
 
-    async fn publish(&self, deliveries: &[Delivery], kept: &Kept) -> Result<()> {
+    async fn publish(&self, deliveries: &[Delivery], kept: &Kept) -> Result<bool> {
         let (_changing, now) = (self.stock.changing.lock().await, Moment::now());
-        self.catalog.add_stock(deliveries, now).await?;
+        if !self.catalog.add_stock(deliveries, now).await? {
+            return Ok(false);
+        }
         self.keep_in_stock(kept.digests().iter().copied());
         let _loading = self.stock.loading.write().await;
         for Delivery { name, tags, .. } in deliveries {
             let shelf = self.stock.shelf(name);
             tags.iter().for_each(|(tag, _)| self.memory.forget(shelf.id, Some(tag), &[]));
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The bytes that were freed, or `None` if it was not there.
@@ -144,7 +149,7 @@ impl Core {
         let (core, shelf) = (Arc::clone(self), Arc::clone(shelf));
         joined(tokio::spawn(async move {
             let _changing = core.stock.changing.lock().await;
-            let removed = core.catalog.remove_stock(&shelf.key, &item).await?;
+            let removed = core.catalog.unless_down(core.catalog.remove_stock(&shelf.key, &item)).await?;
             if removed.tags.is_empty() && removed.digests.is_empty() {
                 return Ok(None);
             }
@@ -155,7 +160,6 @@ impl Core {
 
     /// For rows that have just left the catalog. Says how many bytes that frees, of the bucket if there is one.
     pub(super) async fn take_off(&self, key: &str, removed: &Removed) -> Result<u64> {
-        self.catalog.announce_removal(key, removed);
         let freed = self.follow_removal(key, removed).await?;
         Ok(self.discard_objects(&removed.digests).await?.unwrap_or(freed))
     }

@@ -69,7 +69,10 @@ impl Cache {
         let total_bytes = entries.iter().map(|entry| entry.size).sum();
         let (total_files, damaged) = (entries.len() as u64, Vec::from_iter(self.lost_content()));
         damaged.iter().for_each(|digest| drop(tokio::spawn(self.view().fetch_again(*digest))));
-        let lost = damaged.iter().copied().filter(|it| self.core.store.is_stocked(it)).collect();
+        let mut lost: Vec<_> = damaged.iter().copied().filter(|it| self.core.store.is_stocked(it)).collect();
+        let in_bucket = self.core.catalog.damaged_objects().await?;
+        lost.extend(&in_bucket);
+        let damaged = [damaged, in_bucket].concat();
         let start = Verification { total_files, total_bytes, damaged, lost, ..Verification::default() };
         let store = Arc::clone(&self.core.store);
         let checks = stream::iter(entries).map(move |entry| {
@@ -81,9 +84,11 @@ impl Cache {
         let reports = checks.buffer_unordered(workers).ready_chunks(1024).map(move |checked| {
             for (is_damaged, entry) in checked {
                 (report.files, report.bytes) = (report.files + 1, report.bytes + entry.size);
-                report.damaged.extend(is_damaged?.then_some(entry.digest));
+                let damaged = is_damaged?.then_some(entry.digest);
+                report.damaged.extend(damaged);
+                report.lost.extend(damaged.filter(|it| store.is_stocked(it)));
             }
-            report.lost = report.damaged.iter().copied().filter(|it| store.is_stocked(it)).collect();
+
             Ok(report.clone())
         });
         Ok(stream::iter([Ok(start)]).chain(reports))

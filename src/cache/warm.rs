@@ -97,9 +97,7 @@ impl Target {
         (job, progress): (&Arc<Job>, &Progress),
     ) -> Result<Warmed> {
         let mut reference = reference.clone();
-        if let Some((shelf, root)) =
-            self.unless_proxied(self.find_manifest(self.shelves(), &reference).await)?
-        {
+        if let Some((shelf, root)) = self.find_manifest(&reference).await? {
             *progress.digest.lock() = Some(root.manifest.digest);
             match self.on_shelf(shelf, progress).assemble(&root, wishes).await {
                 Ok(warmed) => return Ok(Warmed { readers: Readers::Anyone, is_stock: true, ..warmed }),
@@ -188,11 +186,10 @@ impl Target {
     pub async fn images_of(self: &Arc<Self>, root: &HeldManifest, wishes: &[Wish]) -> Result<Vec<Leaf>> {
         let pull = Pull { job: Some(Arc::default()), ..Pull::new(self, Way::Trusted) };
         let progress = &Progress::default();
-        let warming =
-            match self.find_manifest(self.shelves(), &Reference::Digest(root.manifest.digest)).await? {
-                Some((shelf, _)) => self.on_shelf(shelf, progress),
-                None => Warming { pull, may_fetch: true, progress },
-            };
+        let warming = match self.find_manifest(&Reference::Digest(root.manifest.digest)).await? {
+            Some((shelf, _)) => self.on_shelf(shelf, progress),
+            None => Warming { pull, may_fetch: true, progress },
+        };
         let (parts, _) = warming.plan(root, wishes).await?;
         let (leaves, mut seen) = (parts.into_iter().flat_map(|part| part.leaves), HashSet::new());
         Ok(leaves

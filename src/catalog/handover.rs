@@ -8,7 +8,7 @@ use crate::oci::Digest;
 
 /// Each with its columns. `#` marks a number.
 const TABLES: [(&str, &str); 12] = [
-    ("repositories", "name visibility witness"),
+    ("repositories", "name visibility #as_of witness"),
     ("manifests", "repository digest media_type"),
     ("links", "repository digest #size #unclaimed_since"),
     ("tags", "repository tag digest #seen_at"),

@@ -83,6 +83,8 @@ pub struct Catalog {
     chores: AnyPool,
     /// SQLite's write-ahead log.
     log: Option<PathBuf>,
+    /// In a shared database, the replica that notices are from.
+    sender: Option<String>,
 }
 
 static MIGRATIONS: Migrator = sqlx::migrate!("src/catalog/migrations");
@@ -138,6 +140,7 @@ impl Catalog {
             writer,
             readers: pool(2).await?,
             log: Some(path.with_extension("db-wal")),
+            sender: None,
         })
     }
 
@@ -163,6 +166,7 @@ impl Catalog {
             readers,
             chores: shared_pool(4, "layerhaul upkeep", None).connect_lazy_with(options),
             log: None,
+            sender: None,
         })
     }
 

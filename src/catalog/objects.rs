@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use sqlx::{query, query_as, query_scalar};
+use sqlx::{AnyConnection, query, query_as, query_scalar};
 
 use super::content::forget;
 use super::{Catalog, Result, parsed};
@@ -43,21 +43,7 @@ impl Catalog {
 
     /// The sizes of those that are stored.
     pub async fn objects(&self, digests: &[Digest]) -> Result<HashMap<Digest, u64>> {
-        static SELECT: LazyLock<String> = LazyLock::new(|| {
-            for_batch("select digest, size from objects where state = 'stored' and digest in", 1, "")
-        });
-        let mut found = HashMap::new();
-        for batch in batches(digests).collect::<Vec<_>>() {
-            let select =
-                batch.into_iter().fold(query_as(SELECT.as_str()), |select, digest| select.bind(digest));
-            let rows: Vec<(String, i64)> = select.fetch_all(&self.readers).await?;
-            found.extend(
-                rows.iter().filter_map(|(digest, size)| {
-                    Some((digest.parse::<Digest>().ok()?, size.cast_unsigned()))
-                }),
-            );
-        }
-        Ok(found)
+        objects(&mut *self.readers.acquire().await?, digests).await
     }
 
     pub async fn note_uses(&self, digests: &[Digest]) -> Result<()> {
@@ -199,4 +185,20 @@ impl Catalog {
     pub async fn remove_object(&self, path: &str) -> Result<()> {
         query("delete from objects where path = $1").bind(path).execute(&self.chores).await.map(drop)
     }
+}
+
+pub(super) async fn objects(sql: &mut AnyConnection, digests: &[Digest]) -> Result<HashMap<Digest, u64>> {
+    static SELECT: LazyLock<String> = LazyLock::new(|| {
+        for_batch("select digest, size from objects where state = 'stored' and digest in", 1, "")
+    });
+    let mut found = HashMap::new();
+    for batch in batches(digests).collect::<Vec<_>>() {
+        let select = batch.into_iter().fold(query_as(SELECT.as_str()), |select, digest| select.bind(digest));
+        let rows: Vec<(String, i64)> = select.fetch_all(&mut *sql).await?;
+        found.extend(
+            rows.iter()
+                .filter_map(|(digest, size)| Some((digest.parse::<Digest>().ok()?, size.cast_unsigned()))),
+        );
+    }
+    Ok(found)
 }

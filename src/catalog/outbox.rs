@@ -20,7 +20,7 @@ const LIMIT: usize = 100_000;
 /// Those that start with a text are about the repository with that key.
 #[derive(Clone)]
 pub enum Write {
-    Repository(String, RepositoryRecord),
+    Repository(String, RepositoryRecord, Moment),
     Link(String, Descriptor),
     /// With its media type.
     Manifest(String, Digest, String),
@@ -43,7 +43,7 @@ pub enum Write {
 impl Write {
     pub(super) async fn apply(&self, sql: &mut AnyConnection) -> Result<()> {
         match self {
-            Self::Repository(key, record) => save_repository(sql, key, *record).await,
+            Self::Repository(key, record, as_of) => save_repository(sql, key, *record, *as_of).await,
             Self::Link(key, blob) => add_link(sql, key, *blob, None).await,
             Self::Manifest(key, digest, media_type) => add_manifest(sql, key, digest, media_type).await,
             Self::Entries(key, index, entries) => add_entries(sql, key, index, entries).await,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use sqlx::{AnyConnection, FromRow, query, query_as};
 
-use super::{Catalog, Result};
+use super::{Catalog, Notice, Result};
 
 #[derive(FromRow)]
 pub struct PinRow {
@@ -66,12 +66,14 @@ impl Catalog {
             let add = "insert into pinned (image, holder, selector, digest) values ($1, $2, $3, $4) on conflict do nothing";
             pin.keyed(add).bind(digest).execute(&mut *sql).await?;
         }
+        self.notify(&mut sql, Notice::Pins { image: pin.image.clone() }).await?;
         sql.commit().await
     }
 
     pub async fn delete_pin(&self, pin: &PinRow) -> Result<()> {
         let mut sql = self.begin().await?;
         delete(&mut sql, pin).await?;
+        self.notify(&mut sql, Notice::Pins { image: pin.image.clone() }).await?;
         sql.commit().await
     }
 }

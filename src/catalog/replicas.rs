@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, query, query_as, query_scalar};
 
-use super::{Catalog, RepositoryRecord, Result};
+use super::{Catalog, Removed, RepositoryRecord, Result};
 use crate::oci::Digest;
 
 const NOTICES_KEPT: i64 = 100_000;
@@ -39,7 +39,25 @@ pub struct Holding {
     pub address: Option<String>,
 }
 
+impl Notice {
+    pub fn of_removal(key: &str, Removed { tags, digests }: &Removed) -> Self {
+        Self::Removed {
+            key: key.into(),
+            tags: tags.iter().map(ToString::to_string).collect(),
+            digests: digests.clone(),
+        }
+    }
+}
+
 impl Catalog {
+    /// In the transaction of the change itself, so that no crash comes between the two.
+    pub(super) async fn notify(&self, sql: &mut AnyConnection, notice: Notice) -> Result<()> {
+        match &self.sender {
+            Some(sender) => add_notice(sql, sender, &notice).await,
+            None => Ok(()),
+        }
+    }
+
     /// Shows that a replica is running, and gives each one's id and beat.
     pub async fn beat(&self, id: &str, address: &str) -> Result<Vec<(String, i64)>> {
         let beat = query(

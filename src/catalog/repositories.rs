@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{AnyExecutor, query, query_as, query_scalar};
 
 use super::{Catalog, Result, parse_key, parsed};
+use crate::clock::Moment;
 use crate::oci::{Digest, Name};
 
 /// What the upstream last let an anonymous client read.
@@ -89,18 +90,23 @@ impl Catalog {
     }
 }
 
+/// Replicas' writes can arrive out of order, and an old yes must not undo a later no.
 pub(super) async fn save_repository(
     sql: impl AnyExecutor<'_>,
     name: &str,
     record: RepositoryRecord,
+    as_of: Moment,
 ) -> Result<()> {
     query(
-        "insert into repositories (name, visibility, witness) values ($1, $2, $3)
-         on conflict (name) do update set visibility = excluded.visibility, witness = excluded.witness",
+        "insert into repositories (name, visibility, witness, as_of) values ($1, $2, $3, $4)
+         on conflict (name) do update
+             set visibility = excluded.visibility, witness = excluded.witness, as_of = excluded.as_of
+         where repositories.visibility <> 'private' or repositories.as_of <= excluded.as_of",
     )
     .bind(name)
     .bind(record.visibility.as_str())
     .bind(record.witness.map(|digest| digest.to_string()))
+    .bind(as_of.micros())
     .execute(sql)
     .await
     .map(drop)

@@ -3,7 +3,8 @@
 use sqlx::{AnyConnection, query, query_as, query_scalar};
 
 use super::content::{add_link, add_manifest, set_tag};
-use super::{Catalog, Result, parsed};
+use super::objects::objects;
+use super::{Catalog, Notice, Result, parsed};
 use crate::clock::Moment;
 use crate::oci::{Descriptor, Digest, Manifest, Name, Referrer, Tag};
 
@@ -74,9 +75,16 @@ impl Catalog {
         Ok((keys.iter().filter_map(|key| Some(parse_key(key)?.0)).collect(), parsed(digests)))
     }
 
-    /// All of it or none.
-    pub async fn add_stock(&self, deliveries: &[Delivery], now: Moment) -> Result<()> {
+    /// All of it or none. False if there is a bucket, and some of it is not in there.
+    pub async fn add_stock(&self, deliveries: &[Delivery], now: Moment) -> Result<bool> {
         let mut sql = self.begin().await?;
+        if self.sender.is_some() {
+            let digests: Vec<_> = deliveries.iter().flat_map(Delivery::digests).collect();
+            let stored = objects(&mut sql, &digests).await?;
+            if !digests.iter().all(|digest| stored.contains_key(digest)) {
+                return Ok(false);
+            }
+        }
         for Delivery { name, blobs, manifests, tags } in deliveries {
             let shelf = shelf_key(name);
             for blob in blobs {
@@ -90,8 +98,10 @@ impl Catalog {
                 remove_tag(&mut sql, &shelf, tag).await?;
                 set_tag(&mut *sql, &shelf, tag, digest, now).await?;
             }
+            let tags = tags.iter().map(|(tag, digest)| (tag.to_string(), *digest)).collect();
+            self.notify(&mut sql, Notice::Added { key: shelf, tags }).await?;
         }
-        sql.commit().await
+        sql.commit().await.map(|()| true)
     }
 
     pub async fn remove_stock(&self, shelf: &str, item: &Item) -> Result<Removed> {
@@ -106,6 +116,7 @@ impl Catalog {
                 removed.digests = parsed(column(&mut sql, remove, shelf, &digest.to_string()).await?);
             }
         }
+        self.notify(&mut sql, Notice::of_removal(shelf, &removed)).await?;
         sql.commit().await.map(|()| removed)
     }
 

@@ -10,9 +10,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 
 use super::outbox::{Outbox, Write};
-use super::{
-    Catalog, Delivery, Notice, Removed, RepositoryRecord, Result, Visibility, describe, is_shelf, shelf_key,
-};
+use super::{Catalog, Delivery, Notice, Removed, RepositoryRecord, Result, Visibility, describe, is_shelf};
 use crate::clock::Moment;
 use crate::metrics::METRICS;
 use crate::oci::{Descriptor, Digest, Manifest, Name, Tag};
@@ -42,7 +40,7 @@ impl Deref for Tiers {
 impl Tiers {
     pub fn new(own: Catalog, shared: Option<Catalog>, replica: String) -> Self {
         let (main, copy) = match shared {
-            Some(shared) => (shared, Some(own)),
+            Some(shared) => (Catalog { sender: Some(replica.clone()), ..shared }, Some(own)),
             None => (own, None),
         };
         Self { main, copy, replica, outbox: Outbox::default(), is_up: true.into() }
@@ -80,6 +78,22 @@ impl Tiers {
             _ => {}
         }
         answer
+    }
+
+    /// Runs a write that may be long, and gives it up once the database has been down for a while. Otherwise
+    /// one that got no answer would hold its locks for as long as TCP tries.
+    pub async fn unless_down<T>(&self, write: impl Future<Output = Result<T>>) -> Result<T> {
+        let stays_down = async {
+            let mut looks = 0;
+            while looks < 5 {
+                sleep(Duration::from_secs(1)).await;
+                looks = if self.is_up() { 0 } else { looks + 1 };
+            }
+        };
+        tokio::select! {
+            written = write => written,
+            () = stays_down => Err(sqlx::Error::PoolTimedOut),
+        }
     }
 
     /// Tells the other replicas, if there are any. See [`Self::flush`].
@@ -139,28 +153,18 @@ impl Tiers {
 
     /// `as_of` is the date of the upstream's word.
     pub async fn save_repository(&self, name: &str, record: RepositoryRecord, as_of: Moment) -> Result<()> {
-        self.write(Write::Repository(name.into(), record)).await?;
+        self.write(Write::Repository(name.into(), record, as_of)).await?;
         self.announce(Notice::Repository { name: name.into(), record, as_of: as_of.micros() });
         Ok(())
     }
 
-    /// All of it or none.
-    pub async fn add_stock(&self, deliveries: &[Delivery], now: Moment) -> Result<()> {
-        self.main.add_stock(deliveries, now).await?;
-        for delivery in deliveries {
-            let tags = delivery.tags.iter().map(|(tag, digest)| (tag.to_string(), *digest)).collect();
-            self.announce(Notice::Added { key: shelf_key(&delivery.name), tags });
-        }
-        match &self.copy {
+    /// See [`Catalog::add_stock`].
+    pub async fn add_stock(&self, deliveries: &[Delivery], now: Moment) -> Result<bool> {
+        let is_added = self.unless_down(self.main.add_stock(deliveries, now)).await?;
+        match self.copy.as_ref().filter(|_| is_added) {
             Some(copy) => copy.add_stock(deliveries, now).await,
-            None => Ok(()),
+            None => Ok(is_added),
         }
-    }
-
-    /// Tells the others of rows that have left the main catalog.
-    pub fn announce_removal(&self, key: &str, Removed { tags, digests }: &Removed) {
-        let (tags, digests) = (tags.iter().map(Tag::to_string).collect(), digests.clone());
-        self.announce(Notice::Removed { key: key.into(), tags, digests });
     }
 
     pub async fn remove_from_copy(&self, key: &str, Removed { tags, digests }: &Removed) -> Result<()> {
@@ -266,7 +270,7 @@ impl Tiers {
         let record =
             shared.ok().filter(|it| !is_closed && *it != RepositoryRecord::default()).unwrap_or(known);
         if let Some(copy) = self.copy.as_ref().filter(|_| record != known) {
-            copy.apply(&Write::Repository(name.into(), record)).await?;
+            copy.apply(&Write::Repository(name.into(), record, Moment::LONG_AGO)).await?;
         }
         Ok(record)
     }

@@ -12,6 +12,7 @@ mod site;
 mod support;
 
 mod cluster;
+mod races;
 mod relay;
 
 mod access;

@@ -58,6 +58,12 @@ impl Shared {
                 .map_err(unreachable)?
                 .to_string(),
         };
+        // In another bucket, every object would seem lost.
+        let ours = settings.bucket.as_str().trim_end_matches('/');
+        let agreed = catalog.agree_on_secret("bucket", ours).await.map_err(super::CacheError::from)?;
+        if agreed != ours {
+            return Err(OpenError::OtherBucket(agreed));
+        }
         let key = catalog.agree_on_secret("replicas", &[random_name(), random_name()].concat()).await;
         let calls = Calls::new(&key.map_err(super::CacheError::from)?)?;
         catalog.beat(&catalog.replica, &address).await.map_err(super::CacheError::from)?;

@@ -19,7 +19,7 @@ use crate::oci::Digest;
 use crate::upstream::{self, Shortcut, UpstreamError};
 
 /// A holder answers once its upstream has.
-const HOLDER_PATIENCE: Duration = Duration::from_secs(5);
+const HOLDER_PATIENCE: Duration = Duration::from_secs(4);
 const HOLDERS_TRIED: usize = 4;
 
 pub struct Nearby {
@@ -85,11 +85,15 @@ impl Nearby {
                 Ok(Claim::Theirs(Some(holder)))
                     if holder.replica != core.catalog.replica && self.may_take(false).await =>
                 {
-                    if let Some(response) = self.ask(shared, &holder, range).await {
-                        *self.source.lock() = Source::Replica;
-                        return Some(response);
+                    match timeout(HOLDER_PATIENCE, self.ask(shared, &holder, range)).await {
+                        Ok(Some(response)) => {
+                            *self.source.lock() = Source::Replica;
+                            return Some(response);
+                        }
+                        Ok(None) => failed = holder.token,
+                        // Its upstream may be slow. If it is the holder that hangs, its lease ends by itself.
+                        Err(_) => {}
                     }
-                    failed = holder.token;
                 }
                 _ => break,
             }
@@ -117,7 +121,7 @@ impl Nearby {
             format!("/fills/{}/{}", self.pull.target.upstream.registry.as_path_component(), self.digest);
         let request = shared.calls.to(holder.address.as_ref()?, Method::GET, &target);
         let request = range.iter().fold(request, |request, range| request.header(header::RANGE, *range));
-        timeout(HOLDER_PATIENCE, request.send()).await.ok()?.ok().filter(|it| it.status().is_success())
+        request.send().await.ok().filter(|it| it.status().is_success())
     }
 }
 

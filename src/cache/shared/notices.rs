@@ -43,10 +43,11 @@ impl Core {
     async fn heed(self: &Arc<Self>, notice: Notice) -> Result<()> {
         match notice {
             Notice::Repository { name, record, as_of } => {
-                self.catalog.own().apply(&Write::Repository(name.clone(), record)).await?;
+                let as_of = Moment::from_micros(as_of).min(Moment::now());
+                self.catalog.own().apply(&Write::Repository(name.clone(), record, as_of)).await?;
                 if let Some(repo) = Name::from_qualified(&name).ok().and_then(|name| self.repos.in_use(&name))
                 {
-                    repo.adopt(record, Moment::from_micros(as_of).min(Moment::now())).await;
+                    repo.adopt(record, as_of).await;
                 }
             }
             Notice::Added { key, tags } => {

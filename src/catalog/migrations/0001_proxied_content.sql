@@ -6,6 +6,8 @@ create table repositories (
     -- What the upstream last let an anonymous client read: 'public', 'blobs', 'private' or 'unknown';
     -- 'doubtful' is unknown, with something fetched by a secret.
     visibility text not null,
+    -- The date of that word.
+    as_of bigint not null,
     -- The digest of a manifest with which to ask again.
     witness text
 );
