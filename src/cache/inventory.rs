@@ -49,10 +49,21 @@ pub struct ImagePage {
 }
 
 impl Cache {
-    /// All at once, in no set order.
-    pub async fn images(&self) -> Result<Vec<HeldImage>> {
+    /// The proxied images of one repository.
+    pub(super) async fn images_in(&self, key: &str) -> Result<Vec<HeldImage>> {
         self.core.store.scanned().await;
-        self.image_batches().try_concat().await
+        let (search, mut after, mut images) = (Search::starting_at(key), None, Vec::new());
+        // Most repositories have few.
+        for length in [16].into_iter().chain(std::iter::repeat(BATCH)) {
+            let (mut rows, next) = self.image_rows(&search, after.as_ref(), length).await?;
+            rows.retain(|(place, _)| *place.repository == *key);
+            images.extend(self.describe(rows).await?);
+            after = next.filter(|place| *place.repository == *key);
+            if after.is_none() {
+                break;
+            }
+        }
+        Ok(images)
     }
 
     pub fn image_batches(&self) -> impl Stream<Item = Result<Vec<HeldImage>>> + Send {

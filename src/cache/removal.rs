@@ -1,15 +1,16 @@
 //! `unpin` and `rm`: releasing one's own pins, and freeing what nothing else needs.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::inventory::HeldImage;
 use super::pins::{Holder, Pin};
+use super::repo::RepoId;
 use super::warm::Wish;
 use super::{Cache, Result};
 use crate::catalog::{Notice, Removed};
 use crate::oci::{Digest, ImageRef, Name, Selector};
-use crate::task::blocking;
 
 /// What happened to one image.
 #[derive(Default)]
@@ -20,11 +21,10 @@ pub struct Change {
     pub freed_bytes: u64,
 }
 
-/// How many images need each digest.
-#[derive(Default)]
-struct Needs<'a> {
-    anywhere: HashMap<&'a Digest, usize>,
-    within: HashMap<(&'a Name, &'a Digest), usize>,
+/// A repository's images, and how many of them need each digest.
+struct Needs {
+    images: Vec<HeldImage>,
+    counts: HashMap<Digest, usize>,
 }
 
 impl Cache {
@@ -52,89 +52,77 @@ impl Cache {
 
     /// Unpins, and then frees the content of those platforms that no pin and no other image needs.
     pub async fn remove(&self, images: &[ImageRef], only: &[Wish]) -> Result<Vec<Change>> {
-        let held = self.images().await?;
-        let (mut by_name, mut needs) = (HashMap::<_, Vec<_>>::new(), Needs::default());
-        for image in held.iter().filter(|image| !image.is_stock) {
-            by_name.entry(&image.name).or_default().push(image);
-            needs.count(image, image.content().collect(), |count| count + 1);
-        }
-        let mut changes = Vec::new();
+        let (mut repositories, mut changes) = (HashMap::new(), Vec::new());
         for image in images {
             let mut change = self.unpin(image, only).await?;
             self.remove_from_stock(image, only, &mut change).await?;
             let name = self.view().config.mapping.map(&image.name)?.0;
-            let is_meant = |it: &mut &HeldImage| image.covers(it.tag.as_ref(), &it.digest);
-            let meant: Vec<_> =
-                by_name.get_mut(&name).map(|all| all.extract_if(.., is_meant).collect()).unwrap_or_default();
-            // A digest that names no image may name a lone blob.
-            let mut candidates: HashSet<Digest> =
-                image.digest.filter(|_| meant.is_empty()).into_iter().collect();
-            for found in &meant {
-                let unwanted = unwanted(found, only);
-                candidates.extend(unwanted.iter().copied());
-                needs.count(found, unwanted, |count| count - 1);
-            }
-            let _changing = self.core.pins.changing.lock().await;
-            let pins = self.core.pins.named(&name);
-            let pinned: HashSet<_> = pins.iter().flat_map(|pin| pin.content.digests()).collect();
-            candidates.retain(|it| {
-                !self.core.store.is_kept(it)
-                    && !pinned.contains(it)
-                    && needs.within.get(&(&name, it)).is_none_or(|n| *n == 0)
-            });
-            let (repo, unlinked) =
-                (self.core.repos.get(name, &self.core.catalog).await?, Vec::from_iter(candidates));
-            let is_lone_blob = match image.digest.filter(|_| meant.is_empty()) {
-                Some(digest) => self.core.catalog.blob_size(&repo.key, &digest).await?.is_some(),
-                None => false,
+            let needs = match repositories.entry(name.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(Needs::of(self.images_in(&name.to_string()).await?)),
             };
-            if !meant.is_empty() || is_lone_blob {
-                let tag = image.tag.as_ref().filter(|_| {
-                    meant.iter().any(|it| it.is_current) && only.is_empty() && change.remaining.is_empty()
-                });
-                self.core.catalog.unlink(&repo.key, tag, &unlinked).await?;
-                self.core.memory.forget(repo.id, tag, &unlinked);
-                meant.iter().for_each(|it| self.core.memory.forget(repo.id, it.tag.as_ref(), &[]));
-                let removed = Removed { tags: tag.into_iter().cloned().collect(), digests: unlinked.clone() };
-                let unneeded =
-                    unlinked.into_iter().filter(|it| needs.anywhere.get(it).is_none_or(|count| *count == 0));
-                change.was_held = true;
-                let freed = self.delete(unneeded.collect()).await;
-                change.freed_bytes += if self.core.catalog.is_shared() {
-                    self.core.catalog.announce(Notice::of_removal(&repo.key, &removed));
-                    self.core.catalog.flush().await?;
-                    self.core.take_off(&repo.key, &removed).await?
-                } else {
-                    freed
-                };
-            }
+            self.remove_proxied(image, only, (&name, needs), &mut change).await?;
             changes.push(change);
         }
         Ok(changes)
     }
 
-    async fn delete(&self, mut digests: Vec<Digest>) -> u64 {
-        let (store, mut freed) = (Arc::clone(&self.core.store), 0);
-        (digests, freed) = blocking(move || {
-            digests.retain(|digest| store.delete(digest).map(|size| freed += size).is_some());
-            (digests, freed)
-        })
-        .await;
-        self.core.forget(digests);
-        freed
+    async fn remove_proxied(
+        &self,
+        image: &ImageRef,
+        only: &[Wish],
+        (name, needs): (&Name, &mut Needs),
+        change: &mut Change,
+    ) -> Result<()> {
+        let (core, key) = (&self.core, name.to_string());
+        let (meant, mut unneeded) = needs.take(image, only);
+        if meant.is_empty() {
+            // A digest that names no image may name a lone blob.
+            let Some(digest) = image.digest else { return Ok(()) };
+            if core.catalog.blob_size(&key, &digest).await?.is_none() {
+                return Ok(());
+            }
+            unneeded.extend(Some(digest).filter(|it| needs.counts.get(it).is_none_or(|count| *count == 0)));
+        }
+        let _changing = (core.pins.changing.lock().await, core.stock.changing.lock().await);
+        let pins = core.pins.named(name);
+        let pinned: HashSet<_> = pins.iter().flat_map(|pin| pin.content.digests()).collect();
+        unneeded.retain(|it| !core.store.is_kept(it) && !pinned.contains(it));
+        let takes_tag =
+            meant.iter().any(|it| it.is_current) && only.is_empty() && change.remaining.is_empty();
+        let tag = image.tag.clone().filter(|_| takes_tag);
+        core.catalog.flush().await?;
+        core.catalog.unlink(&key, tag.as_ref(), &unneeded).await?;
+        let removed = Removed { tags: Vec::from_iter(tag), digests: unneeded };
+        core.catalog.announce(Notice::of_removal(&key, &removed));
+        core.catalog.flush().await?;
+        change.was_held = true;
+        change.freed_bytes += core.take_off(&key, &removed).await?;
+        meant.iter().for_each(|it| core.memory.forget(RepoId::of(&key), it.tag.as_ref(), &[]));
+        Ok(())
     }
 }
 
-impl<'a> Needs<'a> {
-    fn count(&mut self, image: &'a HeldImage, content: HashSet<&'a Digest>, change: impl Fn(usize) -> usize) {
-        for digest in content {
-            for count in [
-                self.anywhere.entry(digest).or_default(),
-                self.within.entry((&image.name, digest)).or_default(),
-            ] {
-                *count = change(*count);
+impl Needs {
+    fn of(images: Vec<HeldImage>) -> Self {
+        let mut counts = HashMap::new();
+        for digest in images.iter().flat_map(|image| image.content().collect::<HashSet<_>>()) {
+            *counts.entry(*digest).or_default() += 1;
+        }
+        Self { images, counts }
+    }
+
+    /// The images that are meant, and what no other needs of their platforms in `only`.
+    fn take(&mut self, image: &ImageRef, only: &[Wish]) -> (Vec<HeldImage>, Vec<Digest>) {
+        let meant: Vec<_> =
+            self.images.extract_if(.., |it| image.covers(it.tag.as_ref(), &it.digest)).collect();
+        let mut unneeded = Vec::new();
+        for digest in meant.iter().flat_map(|found| unwanted(found, only)) {
+            if *self.counts.entry(*digest).and_modify(|count| *count -= 1).or_default() == 0 {
+                unneeded.push(*digest);
             }
         }
+        (meant, unneeded)
     }
 }
 

@@ -49,6 +49,8 @@ impl ImageKey {
 pub struct Search {
     name: String,
     digest: String,
+    /// The repository at which the first page starts.
+    start: String,
 }
 
 impl Search {
@@ -59,7 +61,11 @@ impl Search {
         let is_digest = text.starts_with("sha256:") || text.starts_with("sha512:");
         let (name, digest) =
             text.split_once('@').unwrap_or(if is_digest { ("", &text) } else { (&text, "") });
-        Self { name: name.into(), digest: digest.into() }
+        Self { name: name.into(), digest: digest.into(), start: String::new() }
+    }
+
+    pub fn starting_at(repository: &str) -> Self {
+        Self { start: repository.into(), ..Self::default() }
     }
 
     pub fn finds(&self, image: &ImageRef, digest: &Digest) -> bool {
@@ -115,6 +121,7 @@ impl Catalog {
             after.map(|it| (&*it.repository, it.digest.to_string())).unwrap_or_default();
         let place = match after.and_then(|it| it.tag.as_ref()) {
             Some(tag) => [repository, tag.as_str(), &digest, "", ""],
+            None if after.is_none() => [&search.start, "", "", "", ""],
             None => [repository, "", "", repository, &digest],
         };
         let texts = place.map(String::from).into_iter().chain(search.patterns());
