@@ -51,11 +51,13 @@ impl Cache {
     }
 
     /// Unpins, and then frees the content of those platforms that no pin and no other image needs.
-    pub async fn remove(&self, images: &[ImageRef], only: &[Wish]) -> Result<Vec<Change>> {
+    pub async fn remove(&self, images: &[ImageRef], only: &[Wish], cached_only: bool) -> Result<Vec<Change>> {
         let (mut repositories, mut changes) = (HashMap::new(), Vec::new());
         for image in images {
             let mut change = self.unpin(image, only).await?;
-            self.remove_from_stock(image, only, &mut change).await?;
+            if !cached_only {
+                self.remove_from_stock(image, only, &mut change).await?;
+            }
             let name = self.view().config.mapping.map(&image.name)?.0;
             let needs = match repositories.entry(name.clone()) {
                 Entry::Occupied(known) => known.into_mut(),

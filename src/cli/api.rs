@@ -101,6 +101,15 @@ impl Api {
 
     /// With a server in this process.
     pub async fn own(config: Config) -> anyhow::Result<Self> {
+        let owner =
+            config.data_dir.join("blobs").metadata().map_or(0, |it| std::os::unix::fs::MetadataExt::uid(&it));
+        if owner != 0 && rustix::process::geteuid().is_root() {
+            bail!(
+                "{} belongs to user {owner}, whose server could not use files that root made; run this as that \
+                 user, or start the server",
+                config.data_dir.display()
+            );
+        }
         let api = Self::local(&config)?;
         let server = Server::open(config).await?;
         server.listen_locally()?;

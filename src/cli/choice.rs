@@ -35,7 +35,7 @@ impl Choice {
     pub fn read(self) -> anyhow::Result<ImageChoice> {
         let images = read_images(self.images, &self.files)?;
         let platforms = self.platforms.iter().map(Selector::to_string).collect();
-        Ok(ImageChoice { images, platforms, runtime_classes: self.runtime_classes })
+        Ok(ImageChoice { images, platforms, runtime_classes: self.runtime_classes, cached_only: false })
     }
 }
 

@@ -35,7 +35,7 @@ pub use filter::{RepositoryGlob, Test};
 pub use htpasswd::Users;
 pub use inputs::{Inputs, read_decoded, read_text};
 pub use instance::{AuthMode, InstanceSpec, LOCAL, Provider};
-pub use policy::{EventKind, InstanceRef, PolicySpec, TriggerType, WISH_LIMIT};
+pub use policy::{EventKind, InstanceRef, PolicySpec, Project, TriggerType, WISH_LIMIT};
 pub use preheat::PreheatSettings;
 pub use replicas::Sharing;
 pub use rewrite::{

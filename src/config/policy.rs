@@ -143,6 +143,10 @@ impl Project {
         if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
     }
 
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
     pub fn join(&self, relative: &str) -> Option<Name> {
         format!("{self}/{relative}").parse().ok()
     }

@@ -71,6 +71,16 @@ impl Mapping {
         self.0.registry_config.iter().map(|rule| &rule.from)
     }
 
+    /// A name in each namespace of `registry` that is mapped unlike the others. `None` if a regular
+    /// expression could single out any name.
+    pub fn exceptions(&self, registry: &Registry) -> Option<Vec<Name>> {
+        let rules = self.0.registry_config.iter().filter(|rule| rule.from == *registry);
+        let namespaces = rules.clone().flat_map(|rule| rule.namespace_mapping.keys());
+        let names =
+            namespaces.flat_map(|it| Destination::from(registry.clone()).name(&[it.as_str(), "0name0"]));
+        rules.clone().all(|rule| rule.pattern.is_none()).then(|| names.collect())
+    }
+
     /// Whether some rule is written for `registry`.
     pub fn has_rule_for(&self, registry: &Registry) -> bool {
         self.sources().any(|source| source == registry)

@@ -75,3 +75,45 @@ async fn a_damaged_import_does_not_hand_its_tag_to_the_upstream() {
     assert_status(&answer, 503);
     assert_contains(&answer.text(), "import it again");
 }
+
+#[tokio::test]
+async fn removing_a_cached_copy_on_the_dashboard_leaves_the_import() {
+    let (gap, imported) = (Gap::with(json!({"offline": false})), Image::new(7, &[KIB]));
+    let cached = publish(&gap.upstream, "v1", &[KIB]);
+    pull(&gap.inside, "v1", &cached).await;
+    succeed(gap.import(Archive::layout(&[(V1, &imported), (V2, &cached)]).tar()));
+    let (admin, exact) = (gap.inside.admin(), format!("{V1}@{}", cached.digest()));
+    let field = format!(r#"value="{exact}"><input type="hidden" name="cached_only""#);
+    assert_contains(&admin.get("/ui/images").await.text(), &field);
+
+    let form = admin.with_header("sec-fetch-site", "same-origin");
+    let form = form.with_header("content-type", "application/x-www-form-urlencoded");
+    form.write(Method::POST, "/ui/images/remove", format!("images={exact}&cached_only=yes").as_bytes()).await;
+
+    assert_eq!(held(&gap.inside).await, [V1, V2]);
+    pull(&gap.inside, "v1", &imported).await;
+    pull(&gap.inside, "v2", &cached).await;
+}
+
+#[tokio::test]
+async fn another_sites_page_removes_nothing_over_plain_http() {
+    let gap = Gap::with(json!({"access": [{"allow": ["admin"]}]}));
+    succeed(gap.import(Archive::layout(&[(V1, &Image::new(1, &[KIB]))]).tar()));
+    let page = gap.inside.client.with_header("origin", "http://other.test");
+
+    assert_status(&page.post("/api/remove", &json!({"images": [V1]})).await, 403);
+
+    assert_eq!(held(&gap.inside).await, [V1]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_does_not_write_into_another_users_directory() {
+    let mut gap = Gap::new();
+    gap.inside.stop();
+    std::os::unix::fs::chown(gap.inside.data_dir().join("blobs"), Some(65532), None).unwrap();
+    let mut command = layerhaul();
+    command.arg("ls").arg("--data-dir").arg(gap.inside.data_dir());
+
+    assert_fails(command, "belongs to user 65532");
+}

@@ -128,3 +128,26 @@ async fn a_project_is_managed_by_those_who_may_preheat_all_of_it() {
     let push = json!({"events": [{"action": "push", "target": {"url": "https://origin.test/v2/other/app/manifests/v1"}}]});
     assert_eq!(alice.post("/preheat/events/registry", &push).await.json(), json!({"executions": []}));
 }
+
+#[tokio::test]
+async fn a_project_is_not_managed_if_a_rule_maps_part_of_it_out_of_reach() {
+    let (upstream, alice) = (Registry::start(), Login { user: "alice", password: "alices-s3cret" });
+    let access =
+        json!([{"users": ["alice"], "repositories": [format!("{ORIGIN}/open/**")], "allow": ["preheat"]}]);
+    let rules = json!([
+        {"from": "a.test", "to": ORIGIN, "defaultNamespace": "open", "namespaceMapping": {"special": "secret"}},
+        {"from": "b.test", "to": ORIGIN, "match": "special/(.*)", "replace": "secret/$1"},
+        {"from": "b.test", "to": ORIGIN, "defaultNamespace": "open"},
+    ]);
+    let extra =
+        json!({"auth": {"htpasswdFile": "users"}, "access": access, "registries": {"registryConfig": rules}});
+    let proxy = Launch::new(&config(&upstream, extra)).file("users", alice.htpasswd(4)).start();
+    let (alice, within) =
+        (proxy.client.basic(alice), |project: &str| policy(json!({}), json!({"project": project})));
+
+    create(&alice, POLICIES, &within("a.test/team")).await;
+
+    for wider in ["a.test", "b.test"] {
+        assert_refused(&alice.post(POLICIES, &within(wider)).await, 403, "project: ");
+    }
+}

@@ -5,12 +5,16 @@
 {{- fail "set image.repository to where you pushed the image, such as registry.corp.test/layerhaul" }}
 {{- end }}
 
-{{- $owned := dict "listen" "service.port" "dataDir" "storage" "admin" "admin" "tls" "tls" "admission" "webhook" }}
+{{- $owned := dict "listen" "service.port" "dataDir" "storage" "admin" "admin" "admission" "webhook" }}
 {{- $owned = merge $owned (dict "objectStore" "objectStore" "database" "database" "replica" "replicaCount") }}
 {{- range $key, $value := $owned }}
 {{- if hasKey $.Values.config $key }}
 {{- fail (printf "the chart sets config.%s; use the value %s instead" $key $value) }}
 {{- end }}
+{{- end }}
+
+{{- if and .config.tls (or (not .tls.enabled) (pick .config.tls "certFile" "keyFile")) }}
+{{- fail "config.tls takes only clientCaFile, and needs tls.enabled; the value tls sets the rest" }}
 {{- end }}
 
 {{- if ne (empty .objectStore.url) (empty .database.existingSecret) }}

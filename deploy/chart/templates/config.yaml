@@ -11,7 +11,8 @@
 {{- $_ = set $config "cache" (merge ($config.cache | default dict) $cache) }}
 
 {{- if .Values.tls.enabled }}
-{{- $_ = set $config "tls" (dict "certFile" "/etc/layerhaul/tls/tls.crt" "keyFile" "/etc/layerhaul/tls/tls.key") }}
+{{- $files := dict "certFile" "/etc/layerhaul/tls/tls.crt" "keyFile" "/etc/layerhaul/tls/tls.key" }}
+{{- $_ = set $config "tls" (merge $files ($config.tls | default dict)) }}
 {{- end }}
 
 {{- if .Values.webhook.enabled }}

@@ -3,6 +3,9 @@
 apiVersion: v1
 kind: Secret
 {{ include "layerhaul.metadata" (list . "-tls") }}
+  annotations:
+    # It may be named as the existingSecret later.
+    helm.sh/resource-policy: keep
 type: kubernetes.io/tls
 data: {{- toYaml .generatedTls | nindent 2 }}
 {{- end }}

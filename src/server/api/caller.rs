@@ -8,7 +8,7 @@ use http::request::Parts;
 
 use super::error::ApiError;
 use crate::access::{Proof, Visitor};
-use crate::config::{Config, Permission, PolicySpec, Reach, TriggerType};
+use crate::config::{Config, Permission, PolicySpec, Project, Reach, TriggerType};
 use crate::oci::Name;
 use crate::preheat::{Execution, Order, Policy, PreheatError};
 use crate::server::App;
@@ -38,11 +38,12 @@ impl Caller {
             _ => return Ok(None),
         };
         // A rule for a network would otherwise hold for any page that a browser in it has open.
-        if request
-            .headers
-            .get("sec-fetch-site")
-            .is_some_and(|site| site == "cross-site" || site == "same-site")
-        {
+        // Over plain HTTP, a browser sends only the second header.
+        let is_from_page = match request.headers.get("sec-fetch-site") {
+            Some(site) => site == "cross-site" || site == "same-site",
+            None => request.headers.contains_key(http::header::ORIGIN),
+        };
+        if is_from_page {
             return Err(ApiError::new(StatusCode::FORBIDDEN, "other sites' pages may not call this API"));
         }
         let caller = Self::identify(app, peer, request, None).await?;
@@ -130,11 +131,14 @@ impl Caller {
     pub fn manages(&self, policy: &PolicySpec) -> bool {
         let is_covered = |name: Option<Name>| name.is_some_and(|name| self.require_preheat(&name).is_ok());
         let samples = ["0name0", "a1any1/1name1", "m5some5/5more5/5name5", "z9other9/9deep9/9down9/9name9"];
-        self.sees_only().is_none()
-            || policy
-                .project
-                .as_ref()
-                .is_some_and(|it| samples.iter().all(|sample| is_covered(it.join(sample))))
+        let covers = |project: &Project| {
+            let exceptions = self.config.mapping.exceptions(project.registry());
+            let is_within = |name: &Name| project.relative(name).is_some();
+            samples.iter().all(|sample| is_covered(project.join(sample)))
+                && exceptions
+                    .is_some_and(|names| names.into_iter().filter(is_within).map(Some).all(is_covered))
+        };
+        self.sees_only().is_none() || policy.project.as_ref().is_some_and(covers)
     }
 
     /// One that the caller may not manage is absent.

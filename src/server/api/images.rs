@@ -142,6 +142,8 @@ pub struct ImageChoice {
     #[serde(deserialize_with = "one_or_many")]
     pub platforms: Vec<String>,
     pub runtime_classes: Vec<String>,
+    /// For a removal: leave what was imported or pushed under these names.
+    pub cached_only: bool,
 }
 
 impl ImageChoice {
@@ -154,8 +156,8 @@ impl ImageChoice {
     }
 
     pub(in crate::server) async fn remove(self, app: &App) -> Result<Vec<Changed>, ApiError> {
-        let (images, only) = self.resolve(app)?;
-        let changes = app.cache.remove(&images, &only).await?;
+        let (cached_only, (images, only)) = (self.cached_only, self.resolve(app)?);
+        let changes = app.cache.remove(&images, &only, cached_only).await?;
         Ok(images.iter().zip(changes).map(|(image, change)| Changed::new(image, change)).collect())
     }
 

@@ -47,7 +47,7 @@ struct Held<'a> {
 struct Row {
     image: ListedImage,
     former_tag: Option<String>,
-    /// Names this image and no other.
+    /// With a digest only where the tag does not lead to it.
     reference: ImageRef,
     /// Of the pins that are not a policy's.
     pinned_as: BTreeSet<String>,
@@ -66,6 +66,12 @@ impl Row {
 
     fn holders(&self) -> BTreeSet<&str> {
         self.image.pins.iter().map(|pin| pin.holder.as_str()).collect()
+    }
+
+    /// A cached tag would take along what it used to mean, and a kept digest its other tags.
+    fn for_removal(&self) -> ImageRef {
+        let digest = if self.image.kept { self.reference.digest } else { Some(self.image.digest) };
+        ImageRef { digest, ..self.reference.clone() }
     }
 
     fn consequence(&self) -> &'static str {
@@ -187,7 +193,7 @@ fn back(form: &Fields) -> &str {
 fn choice(form: &Fields) -> ImageChoice {
     let [images, platforms, runtime_classes] = ["images", "platforms", "runtime_classes"]
         .map(|name| form.all(name).into_iter().map(String::from).collect());
-    ImageChoice { images, platforms, runtime_classes }
+    ImageChoice { images, platforms, runtime_classes, cached_only: form.optional("cached_only").is_some() }
 }
 
 fn report(changes: &[Changed], words: impl Fn(&Changed) -> String) -> String {

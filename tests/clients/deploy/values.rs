@@ -21,6 +21,8 @@ async fn values_that_cannot_work_are_refused_by_name() {
         ("objectStore.url=s3://bucket", "or neither"),
         ("database.existingSecret=db", "or neither"),
         ("objectStore.url=s3://bucket,database.existingSecret=db,storage.existingClaim=old", "emptyDir"),
+        ("config.tls.clientCaFile=ca.crt", "needs tls.enabled"),
+        ("tls.enabled=true,config.tls.keyFile=own", "takes only clientCaFile"),
         ("tls.existingSecret=own", "need tls.enabled"),
         ("webhook.enabled=true", "only over HTTPS"),
         ("nodes.enabled=true,tls.enabled=true", "set nodes.mirrorUrl"),
