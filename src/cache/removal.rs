@@ -89,7 +89,8 @@ impl Cache {
         let _changing = (core.pins.changing.lock().await, core.stock.changing.lock().await);
         let pins = core.pins.named(name);
         let pinned: HashSet<_> = pins.iter().flat_map(|pin| pin.content.digests()).collect();
-        unneeded.retain(|it| !core.store.is_kept(it) && !pinned.contains(it));
+        // The stock has rows of its own.
+        unneeded.retain(|it| (core.store.is_stocked(it) || !core.store.is_kept(it)) && !pinned.contains(it));
         let takes_tag =
             meant.iter().any(|it| it.is_current) && only.is_empty() && change.remaining.is_empty();
         let tag = image.tag.clone().filter(|_| takes_tag);
