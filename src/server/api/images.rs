@@ -143,6 +143,7 @@ pub struct ImageChoice {
     pub platforms: Vec<String>,
     pub runtime_classes: Vec<String>,
     /// For a removal: leave what was imported or pushed under these names.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cached_only: bool,
 }
 
