@@ -5,11 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStream, TryStreamExt};
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::timeout;
+
+const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum BodyFault {
@@ -48,4 +50,9 @@ pub async fn collect(body: Incoming, limit: usize, patience: Duration) -> Result
     };
     let all = timeout(patience, chunks(body, patience).try_fold(Vec::new(), add)).await;
     Ok(all.map_err(|_| BodyFault::Slow)??.into_boxed_slice().into())
+}
+
+/// For a body that is refused. A client that is still sending would see a broken pipe instead of the reason.
+pub fn discard<E: Send + 'static>(rest: impl TryStream<Ok = Bytes, Error = E> + Send + 'static) {
+    tokio::spawn(timeout(LINGER, rest.try_for_each(|_| async { Ok(()) })));
 }

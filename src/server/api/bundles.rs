@@ -79,9 +79,7 @@ async fn import(
             && sender.send(chunk).await.is_ok()
         {}
         drop(sender);
-        // A client that is still sending would see a reset instead of the answer.
-        let rest = chunks.try_for_each(|_| async { Ok(()) });
-        tokio::spawn(tokio::time::timeout(LINGER, rest));
+        crate::server::inbound::discard(chunks);
     };
     let source =
         SyncIoBridge::new(StreamReader::new(futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx))));

@@ -14,7 +14,7 @@ use crate::cache::{Content, Target};
 use crate::catalog::Item as Stock;
 use crate::hosted::{PushError, Upload, UploadId};
 use crate::oci::{DIGEST_HEADER, Digest, ErrorCode, MANIFEST_LIMIT, Reference, Tag};
-use crate::server::inbound::{chunks, collect};
+use crate::server::inbound::{chunks, collect, discard};
 use crate::server::replica;
 
 const UPLOAD_ID: HeaderName = HeaderName::from_static("docker-upload-uuid");
@@ -125,8 +125,13 @@ impl Push<'_> {
     async fn append(&self, upload: &Upload, body: Incoming, digest: Option<Digest>) -> Answer {
         let Exchange { app, view, .. } = self.exchange;
         let length = body.size_hint().exact();
-        let body = chunks(body, view.config.timeouts.client_idle).map(Result::ok);
-        match app.hosted.append(upload, (self.chunk_start(length)?, length), body).await {
+        let mut body = chunks(body, view.config.timeouts.client_idle);
+        let appended =
+            app.hosted.append(upload, (self.chunk_start(length)?, length), (&mut body).map(Result::ok)).await;
+        if matches!(appended, Err(PushError::Intake(_) | PushError::OutOfOrder(_))) {
+            discard(body);
+        }
+        match appended {
             Err(error @ PushError::OutOfOrder(_)) => {
                 let mut response = RegistryError::from(error).into_response();
                 add_headers(&mut response, self.whereabouts(upload).await?);
