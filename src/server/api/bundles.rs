@@ -1,7 +1,6 @@
 //! `/api`: both sides of an air gap.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
@@ -17,11 +16,11 @@ use utoipa_axum::routes;
 use super::{ApiError, App, ImageChoice, Routes, parse};
 use crate::bundle::{self, ImportError, ImportOptions, Imported, Inventory, Plan, PlanOptions};
 use crate::cache::Miss;
+use crate::server::inbound::discard;
 
 /// Its body is streamed, and has no limit but the cache's.
 pub const IMPORT: &str = "/api/import";
 const CHUNKS_AHEAD: usize = 32;
-const LINGER: Duration = Duration::from_secs(2);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -79,7 +78,7 @@ async fn import(
             && sender.send(chunk).await.is_ok()
         {}
         drop(sender);
-        crate::server::inbound::discard(chunks);
+        discard(chunks);
     };
     let source =
         SyncIoBridge::new(StreamReader::new(futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx))));
